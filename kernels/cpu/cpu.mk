@@ -1,6 +1,7 @@
 libruntime_la_SOURCES += \
 	kernels/cpu/cpu.h kernels/cpu/device.c kernels/cpu/kernels.h kernels/cpu/sort.c \
-	kernels/cpu/sort.h kernels/cpu/tasks.c kernels/cpu/tasks.h
+	kernels/cpu/sort.h kernels/cpu/tasks.c kernels/cpu/tasks.h kernels/cpu/workspace.c \
+	kernels/cpu/workspace.h
 
 # One source, built once per instruction set.
 CPU_KERNELS = \

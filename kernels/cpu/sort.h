@@ -3,6 +3,7 @@
 #ifndef SP_KERNELS_CPU_SORT_H
 #define SP_KERNELS_CPU_SORT_H
 
+#include "kernels/cpu/tasks.h"
 #include "kernels/device.h"
 
 /* Sorted ids are cut into blocks of this many. Threads share out blocks; a row that fills whole
@@ -17,6 +18,16 @@ typedef struct {
     float scale;
     uint32_t position; /* for max */
 } sp_term;
+
+static inline bool sp_has_term_per_id(const sp_lookup *lookup)
+{
+    return lookup->list.weights || lookup->is_max;
+}
+
+static inline uint32_t sp_term_count(const sp_lookup *lookup)
+{
+    return sp_has_term_per_id(lookup) ? lookup->list.count : lookup->list.bags;
+}
 
 /* A row in the high half, and a term's index in the low half. */
 typedef uint64_t sp_sorted_id;
@@ -36,19 +47,14 @@ typedef struct {
     uint32_t count;           /* those that take part */
 } sp_sorted_visit;
 
-/* Sums on their way to the rows lie on a thread's stack, unless one row is wider than this. */
-enum { SP_STACK_FLOATS = 8192 };
+/* Roughly the bytes that visiting `ids` ids touches. */
+static inline uint64_t sp_visit_bytes(const sp_visit *job, uint64_t ids)
+{
+    return ids * (job->cell.width * sizeof(float) + 64);
+}
 
-typedef struct {
-    sp_sorted_visit *visits;
-    float *thread_rows; /* [threads][thread_floats], for such wide rows */
-    size_t thread_floats;
-} sp_visit_memory;
-
-size_t sp_visit_workspace(const sp_device *device, const sp_visit *jobs, size_t count,
-                          const sp_lookup *lookups);
-/* Sorts into the queue's workspace; for a second pass, only finds the first's results there. */
-sp_visit_memory sp_sort_visits(sp_queue *queue, const sp_visit *jobs, size_t count,
-                               const sp_lookup *lookups, bool second_pass);
+/* The shares of a visit together set its ids, terms and count, the same however many they are. */
+void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visit *visit,
+                   sp_share share);
 
 #endif

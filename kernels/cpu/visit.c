@@ -1,12 +1,14 @@
 /* Visits each named row once: finds the runs in a block of sorted ids, and acts on their rows. */
 #include "kernels/cpu/descend.h"
 #include "kernels/cpu/rules.h"
+#include "kernels/cpu/workspace.h"
 
 /* Few rows go from sum to update at a time, so that memory stays busy through both. */
 enum { MOST_BATCH_ROWS = 32, BATCH_FLOATS = 512 };
 
 typedef struct {
     const sp_visit *jobs;
+    const sp_lookup *lookups;
     sp_visit_memory memory;
     bool second_pass;
 } visit_call;
@@ -72,10 +74,9 @@ static void keep_gradients(const sp_visit *job, const sp_row_batch *batch)
     }
 }
 
-static void update_rows(const visit_call *call, size_t index, const block_runs *runs, float *sums)
+static void update_rows(const visit_call *call, const sp_visit *job, const sp_sorted_visit *visit,
+                        const block_runs *runs, float *sums)
 {
-    const sp_visit *job = &call->jobs[index];
-    const sp_sorted_visit *visit = &call->memory.visits[index];
     const size_t width = job->cell.width;
     const size_t most = SP_MIN((BATCH_FLOATS + width - 1) / width, (size_t)MOST_BATCH_ROWS);
     const bool updates = job->action == SP_VISIT_UPDATE && (call->second_pass || !job->row_sums);
@@ -112,11 +113,17 @@ static sp_range blocks_of(const sp_sorted_visit *visit, sp_share share)
     return sp_share_of(share, (uint64_t)sp_divide_up(visit->count, SP_BLOCK_IDS));
 }
 
-static void visit_share(const void *context, size_t index, sp_share share)
+static void sum_filled_blocks(const sp_visit *job, const sp_sorted_visit *visit, sp_share share)
 {
-    const visit_call *call = context;
-    const sp_visit *job = &call->jobs[index];
-    const sp_sorted_visit *visit = &call->memory.visits[index];
+    const sp_range blocks = blocks_of(visit, share);
+    for (int64_t block = blocks.offset; visit->terms && block < blocks.offset + blocks.size;
+         block++)
+        SP_ISA(sp_sum_block)(visit, job->cell.width, (uint32_t)block);
+}
+
+static void visit_blocks(const visit_call *call, const sp_visit *job, const sp_sorted_visit *visit,
+                         sp_share share)
+{
     const sp_range blocks = blocks_of(visit, share);
     _Alignas(SP_LINE_BYTES) float nearby[SP_STACK_FLOATS];
     float *sums = nearby;
@@ -128,32 +135,73 @@ static void visit_share(const void *context, size_t index, sp_share share)
         if (job->action == SP_VISIT_RENORM)
             renorm_rows(job, visit, &runs, call->second_pass);
         else
-            update_rows(call, index, &runs, sums);
+            update_rows(call, job, visit, &runs, sums);
     }
+}
+
+static void sort_share(const void *context, size_t index, sp_share share)
+{
+    const visit_call *call = context;
+    sp_sort_share(&call->jobs[index], call->lookups, &call->memory.places[index].sorted, share);
+}
+
+static uint64_t sort_bytes(const void *context, size_t index)
+{
+    const sp_visit_place *place = &((const visit_call *)context)->memory.places[index];
+    return place->is_solo ? 0 : place->sorted.listed * (uint64_t)(4 * sizeof(sp_sorted_id));
+}
+
+static void block_share(const void *context, size_t index, sp_share share)
+{
+    const visit_call *call = context;
+    sum_filled_blocks(&call->jobs[index], &call->memory.places[index].sorted, share);
+}
+
+static uint64_t block_bytes(const void *context, size_t index)
+{
+    const visit_call *call = context;
+    const sp_sorted_visit *visit = &call->memory.places[index].sorted;
+    return visit->terms && visit->count >= SP_BLOCK_IDS
+               ? sp_visit_bytes(&call->jobs[index], visit->count)
+               : 0;
+}
+
+static void prepare_shared_visits(const visit_call *call, size_t count, int threads)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++)
+        total += sort_bytes(call, i);
+    if (total == 0)
+        return;
+    /* Every share reads all of its visit's ids, so only a visit past a thread's due is cut. */
+    const uint64_t due = SP_MAX(total / (uint64_t)threads + 1, SP_SHARE_BYTES);
+    sp_run_tasks(&(sp_tasks){call, count, sort_bytes, sort_share, due}, threads);
+    sp_run_tasks(&(sp_tasks){call, count, block_bytes, block_share, 4 * SP_SHARE_BYTES}, threads);
+}
+
+static void visit_share(const void *context, size_t index, sp_share share)
+{
+    const visit_call *call = context;
+    const sp_visit *job = &call->jobs[index];
+    const sp_visit_place *place = &call->memory.places[index];
+    sp_sorted_visit visit = place->sorted;
+    if (place->is_solo) {
+        visit = sp_warm_arrays(job, call->lookups, place->region, &call->memory.warm[share.thread]);
+        sp_sort_share(job, call->lookups, &visit, share);
+        sum_filled_blocks(job, &visit, share);
+    }
+    visit_blocks(call, job, &visit, share);
 }
 
 static uint64_t visit_bytes(const void *context, size_t index)
 {
     const visit_call *call = context;
     const sp_visit *job = &call->jobs[index];
+    const sp_visit_place *place = &call->memory.places[index];
     if (call->second_pass && !job->row_sums)
         return 0;
-    return call->memory.visits[index].count * (job->cell.width * sizeof(float) + SP_LINE_BYTES);
-}
-
-static void sum_filled_blocks(const void *context, size_t index, sp_share share)
-{
-    const visit_call *call = context;
-    const sp_sorted_visit *visit = &call->memory.visits[index];
-    const sp_range blocks = blocks_of(visit, share);
-    for (int64_t block = blocks.offset; block < blocks.offset + blocks.size; block++)
-        SP_ISA(sp_sum_block)(visit, call->jobs[index].cell.width, (uint32_t)block);
-}
-
-static uint64_t block_bytes(const void *context, size_t index)
-{
-    const sp_sorted_visit *visit = &((const visit_call *)context)->memory.visits[index];
-    return visit->terms && visit->count >= SP_BLOCK_IDS ? visit_bytes(context, index) : 0;
+    return place->is_solo ? SP_MIN(sp_visit_bytes(job, place->sorted.listed), SP_SHARE_BYTES)
+                          : sp_visit_bytes(job, place->sorted.count);
 }
 
 static void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count,
@@ -161,11 +209,10 @@ static void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count,
 {
     (void)lookup_count;
     const int threads = queue->device->threads;
-    const visit_call call = {jobs, sp_sort_visits(queue, jobs, count, lookups, second_pass),
-                             second_pass};
+    const visit_call call = {
+        jobs, lookups, sp_place_visits(queue, jobs, count, lookups, second_pass), second_pass};
     if (!second_pass)
-        sp_run_tasks(&(sp_tasks){&call, count, block_bytes, sum_filled_blocks, 4 * SP_SHARE_BYTES},
-                     threads);
+        prepare_shared_visits(&call, count, threads);
     sp_run_tasks(&(sp_tasks){&call, count, visit_bytes, visit_share, SP_SHARE_BYTES}, threads);
 }
 
