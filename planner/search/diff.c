@@ -25,48 +25,96 @@ static const sp_table *find_table(const shardplan_plan *plan, const char *name)
     return index < 0 ? NULL : &plan->tables[index];
 }
 
-/* The first band that ends after `offset`. */
-static int64_t band_at(const int64_t *cuts, int64_t bands, int64_t offset)
+/* How many of the ascending values are less than `limit`. */
+static int64_t count_below(const int64_t *values, int64_t count, int64_t limit)
 {
     int64_t low = 0;
-    for (int64_t high = bands; low < high;) {
+    for (int64_t high = count; low < high;) {
         const int64_t middle = (low + high) / 2;
-        *(cuts[middle + 1] > offset ? &high : &low) = middle + (cuts[middle + 1] <= offset);
+        if (values[middle] < limit)
+            low = middle + 1;
+        else
+            high = middle;
     }
     return low;
 }
 
-static double overlap(const int64_t *cut, sp_range range)
+/* The bands from the first to the last that a range meets. It must not be empty. */
+static sp_range bands_under(const int64_t *cuts, int64_t bands, sp_range range)
 {
-    return (double)(SP_MIN(cut[1], range.offset + range.size) - SP_MAX(cut[0], range.offset));
+    const int64_t first = count_below(cuts + 1, bands, range.offset + 1);
+    return (sp_range){first, count_below(cuts, bands, range.offset + range.size) - first};
+}
+
+static int64_t overlap(const int64_t *cut, sp_range range)
+{
+    return SP_MIN(cut[1], range.offset + range.size) - SP_MAX(cut[0], range.offset);
+}
+
+/* A grid's cells, ordered by rank, row band and column band. */
+typedef struct {
+    const sp_grid *grid;
+    int64_t *keys;
+    int64_t count;
+} holdings;
+
+static int64_t key_of(const sp_grid *grid, int rank, int64_t row_band, int64_t column_band)
+{
+    return (rank * grid->row_bands + row_band) * grid->column_bands + column_band;
+}
+
+static int by_key(const void *left, const void *right)
+{
+    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* Its keys are NULL when out of memory. */
+static holdings list_holdings(const sp_grid *grid)
+{
+    const int64_t count = grid->row_bands * grid->column_bands;
+    const holdings held = {grid, SP_NEW(int64_t, count), count};
+    if (!held.keys)
+        return held;
+    for (int64_t i = 0; i < count; i++)
+        held.keys[i] = key_of(grid, grid->ranks[i], i % grid->row_bands, i / grid->row_bands);
+    qsort(held.keys, (size_t)count, sizeof *held.keys, by_key);
+    return held;
+}
+
+/* The first key that is no less than `key`, or the end of the keys. */
+static const int64_t *seek(const holdings *held, int64_t key)
+{
+    return held->keys + count_below(held->keys, held->count, key);
 }
 
 /* The bytes of a shard that its rank does not hold under the old grid. */
 static double bytes_to_receive(const sp_table *table, shardplan_optimizer_type state,
-                               const sp_grid *old, sp_shard shard)
+                               const holdings *held, sp_shard shard)
 {
+    const sp_grid *old = held->grid;
+    if (shard.rows.size == 0 || shard.columns.size == 0 ||
+        (old->copies > 1 && shard.rank < old->copies))
+        return 0;
+    const sp_range rows = bands_under(old->row_cuts, old->row_bands, shard.rows);
+    const sp_range columns = bands_under(old->column_cuts, old->column_bands, shard.columns);
+    const int64_t *end = seek(held, key_of(old, shard.rank, rows.offset + rows.size, 0));
+    int64_t new_elements = shard.rows.size * shard.columns.size, new_rows = shard.rows.size;
+    for (const int64_t *key = seek(held, key_of(old, shard.rank, rows.offset, 0)); key < end;) {
+        const int64_t band = *key / old->column_bands % old->row_bands;
+        const int64_t first = key_of(old, shard.rank, band, columns.offset);
+        int64_t width = 0;
+        for (key = seek(held, first); key < end && *key < first + columns.size; key++)
+            width += overlap(&old->column_cuts[*key % old->column_bands], shard.columns);
+        const int64_t height = width > 0 ? overlap(&old->row_cuts[band], shard.rows) : 0;
+        new_elements -= height * width;
+        new_rows -= height;
+        key = seek(held, key_of(old, shard.rank, band + 1, 0));
+    }
     const bool by_row = state == SHARDPLAN_ROWWISE_ADAGRAD;
     const int states = by_row ? 0 : sp_state_count(state);
     const double element = (double)(sp_dtype_bytes(table->dtype) + (size_t)states * sizeof(float));
-    const int64_t row_end = shard.rows.offset + shard.rows.size;
-    const int64_t column_end = shard.columns.offset + shard.columns.size;
-    const int64_t first_column = band_at(old->column_cuts, old->column_bands, shard.columns.offset);
-    if (shard.columns.size == 0 || (old->copies > 1 && shard.rank < old->copies))
-        return 0;
-    double bytes = 0;
-    for (int64_t r = band_at(old->row_cuts, old->row_bands, shard.rows.offset);
-         r < old->row_bands && old->row_cuts[r] < row_end; r++) {
-        double kept = 0;
-        for (int64_t c = first_column; c < old->column_bands && old->column_cuts[c] < column_end;
-             c++) {
-            if (old->ranks[c * old->row_bands + r] == shard.rank)
-                kept += overlap(&old->column_cuts[c], shard.columns);
-        }
-        bytes += overlap(&old->row_cuts[r], shard.rows) *
-                 (((double)shard.columns.size - kept) * element +
-                  (by_row && kept == 0 ? sizeof(float) : 0));
-    }
-    return bytes;
+    return (double)new_elements * element + (by_row ? (double)new_rows * sizeof(float) : 0);
 }
 
 static void add_change(shardplan_diff *diff, const sp_table *table, shardplan_change_kind kind,
@@ -77,25 +125,31 @@ static void add_change(shardplan_diff *diff, const sp_table *table, shardplan_ch
     diff->totals.moved_bytes = sp_add(diff->totals.moved_bytes, sp_whole_bytes(bytes));
 }
 
-static void compare_table(shardplan_diff *diff, const sp_table *old, const sp_table *table)
+/* False when out of memory. */
+static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_table *table)
 {
     if (!old || old->rows != table->rows || old->columns != table->columns ||
         old->dtype != table->dtype) {
         add_change(diff, table, old ? SHARDPLAN_TABLE_RESHAPED : SHARDPLAN_TABLE_ADDED, 0);
-        return;
+        return true;
     }
     /* Another optimizer starts afresh, so only the weights move. */
     const bool keeps_state = old->optimizer.type == table->optimizer.type;
     const shardplan_optimizer_type state =
         keeps_state ? table->optimizer.type : SHARDPLAN_NO_OPTIMIZER;
+    const holdings held = list_holdings(&old->grid);
+    if (!held.keys)
+        return false;
     double bytes = 0;
     for (int64_t i = 0; i < sp_grid_shard_count(&table->grid); i++)
-        bytes += bytes_to_receive(table, state, &old->grid, sp_grid_shard(&table->grid, i));
+        bytes += bytes_to_receive(table, state, &held, sp_grid_shard(&table->grid, i));
+    free(held.keys);
     /* Giving up copies moves nothing, but is a change. */
     if (bytes > 0 || old->grid.copies != table->grid.copies)
         add_change(diff, table, SHARDPLAN_TABLE_MOVED, bytes);
     else if (!keeps_state)
         add_change(diff, table, SHARDPLAN_TABLE_NEW_OPTIMIZER, 0);
+    return true;
 }
 
 static shardplan_status predict(const shardplan_plan *plan, double *ms, shardplan_error **error)
@@ -120,8 +174,10 @@ static shardplan_status fill_diff(shardplan_diff *diff, shardplan_error **error)
     diff->changes = SP_NEW(shardplan_change, before->table_count + after->table_count);
     if (!diff->changes)
         return sp_out_of_memory(error, "the difference");
-    for (size_t t = 0; t < after->table_count; t++)
-        compare_table(diff, find_table(before, after->tables[t].name), &after->tables[t]);
+    for (size_t t = 0; t < after->table_count; t++) {
+        if (!compare_table(diff, find_table(before, after->tables[t].name), &after->tables[t]))
+            return sp_out_of_memory(error, "the difference");
+    }
     for (size_t t = 0; t < before->table_count; t++) {
         if (!find_table(after, before->tables[t].name))
             add_change(diff, &before->tables[t], SHARDPLAN_TABLE_REMOVED, 0);

@@ -96,6 +96,10 @@ static void a_difference_counts_what_ranks_lack(void **state)
         {ON_RANK_1, "\"data_parallel\"", 3 * 36000, 1},
         {"\"data_parallel\"", ON_RANK_1, 0, 1},
         {"\"row_wise\"", "\"column_wise\"", 4 * 750 * (8 + 4), 1},
+        {"\"column_wise\"", "\"row_wise\"", 1000 * 6 * 4, 1},
+        {"{\"type\": \"grid\", \"host_indexes\": [0, 1, 0]}", ON_RANK_1, 500 * 36 + 500 * 3 * 4, 1},
+        {"{\"type\": \"row_wise\", \"ranks\": [1, 0, 1, 2]}",
+         "{\"type\": \"column_wise\", \"ranks\": [1, 3]}", (500 + 1000) * (16 + 4), 1},
     };
     (void)state;
     for (size_t c = 0; c < SP_COUNT(cases); c++) {

@@ -121,6 +121,17 @@ class Explain(commands.CommandTest):
             [("optimizer", 0), ("moved", 10 * 64 * 4)],
         )
 
+    def test_diff_turns_rows_into_columns_on_many_ranks(self) -> None:
+        ranks = 65536
+        paths = [
+            write_plan(
+                [table("a", ranks, cut) | {"embedding_dim": ranks}], f"{cut}.json", world_size=ranks
+            )
+            for cut in ["row_wise", "column_wise"]
+        ]
+        diff = json.loads(run("shardplan", "diff", *paths, "--json").stdout)
+        self.assertEqual(diff["moved_bytes"], ranks * (ranks - 1) * 4)
+
     def test_diff_names_each_change(self) -> None:
         first, second = ({"type": "table_wise", "rank": rank} for rank in range(2))
         kept = table("kept", 10, first)
