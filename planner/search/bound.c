@@ -33,7 +33,8 @@ static void offer(least *best, work cut)
     best->common_seconds = SP_MIN(best->common_seconds, cut.common);
 }
 
-/* The cut of a family into `pieces`, on the fewest hosts. */
+/* The cut of a family into `pieces`, on the fewest hosts. A grid that names a host again only adds
+ * work to the cut that names it once, so it needs no shape of its own. */
 static sp_shape shape_of(const shardplan_plan *plan, const sp_table *table, family kind,
                          int64_t pieces)
 {

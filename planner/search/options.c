@@ -43,7 +43,8 @@ static sp_shape expected_shape(const shardplan_plan *plan, const sp_option *opti
                                int64_t row_bands, int64_t column_bands)
 {
     /* Ranks taken from anywhere tend to lie on different hosts. */
-    const int64_t hosts = option->hosts ? option->hosts : plan->world_size / plan->local_size;
+    const int64_t all_hosts = plan->world_size / plan->local_size;
+    const int64_t hosts = option->hosts ? SP_MIN(option->hosts, all_hosts) : all_hosts;
     const bool replicated = option->type == SHARDPLAN_DATA_PARALLEL && plan->world_size > 1;
     return (sp_shape){
         .cut = {.replicated = replicated,

@@ -1,6 +1,7 @@
 #include "planner/search/tally.h"
 
 #include "base/alloc.h"
+#include "planner/json/format.h"
 #include "planner/memory.h"
 
 #include <math.h>
@@ -26,20 +27,28 @@ double sp_common_bytes(const shardplan_plan *plan, const sp_table *table, const 
         asking, sp_memory_total(sp_shard_memory(plan, table, cut, table->rows, table->columns)));
 }
 
+/* The hosts of the first row band. A grid may name one several times. */
+static int64_t count_column_hosts(const sp_grid *grid, int local_size)
+{
+    uint64_t seen[SP_MAX_RANKS / 64] = {0};
+    int64_t count = 0;
+    for (int64_t band = 0; band < grid->column_bands; band++) {
+        const int host = grid->ranks[band * grid->row_bands] / local_size;
+        const uint64_t bit = UINT64_C(1) << host % 64;
+        if (grid->column_cuts[band + 1] > grid->column_cuts[band] && !(seen[host / 64] & bit)) {
+            seen[host / 64] |= bit;
+            count++;
+        }
+    }
+    return count;
+}
+
 static sp_shape shape_of(const shardplan_plan *plan, const sp_grid *grid)
 {
-    sp_shape shape = {.cut = sp_cut_of(plan, grid), .column_hosts = 1};
-    if (shape.cut.column_bands > 1 && grid->row_bands == 1) {
-        sp_grid turned = {.row_bands = grid->column_bands,
-                          .column_bands = 1,
-                          .row_cuts = grid->column_cuts,
-                          .column_cuts = grid->row_cuts,
-                          .ranks = grid->ranks};
-        shape.column_hosts = sp_cut_of(plan, &turned).hosts;
-    } else if (plan->world_size > plan->local_size) {
-        shape.column_hosts = shape.cut.column_bands; /* a grid has a host for each */
-    }
-    return shape;
+    const sp_cut cut = sp_cut_of(plan, grid);
+    return (sp_shape){.cut = cut,
+                      .column_hosts =
+                          cut.column_bands > 1 ? count_column_hosts(grid, plan->local_size) : 1};
 }
 
 bool sp_price_grid(const sp_model *model, const sp_table *table, const sp_grid *grid,

@@ -151,6 +151,45 @@ static void tiny_plans_match_exhaustive_search_and_respect_the_bound(void **stat
     }
 }
 
+static double seconds_of(const shardplan_plan *plan, double *bound)
+{
+    const sp_hardware hardware = sp_default_hardware(plan->device);
+    const sp_model model = sp_model_of(plan, &hardware);
+    sp_tally tally;
+    assert_true(sp_tally_plan(&model, &tally));
+    const double seconds = sp_tally_balance(&tally).step_seconds;
+    free(tally.ranks);
+    *bound = sp_lower_bound(&model, INFINITY);
+    return seconds;
+}
+
+static void a_host_that_a_grid_names_twice_counts_once(void **state)
+{
+    static const struct {
+        size_t bands;
+        int hosts[4];
+        int64_t distinct;
+    } cases[] = {{2, {0, 0}, 1}, {2, {0, 1}, 2}, {3, {2, 0, 2}, 2}, {4, {1, 1, 0, 0}, 2}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        shardplan_builder *builder = start(6, 2, SHARDPLAN_CUDA, 4096, SHARDPLAN_ROWWISE_ADAGRAD);
+        add(builder, 0, 1000000, 64, 20);
+        shardplan_grid(builder, "t0", cases[c].bands, cases[c].hosts);
+        shardplan_plan *plan = construct(builder, "grid", c);
+        const sp_hardware hardware = sp_default_hardware(plan->device);
+        const sp_model model = sp_model_of(plan, &hardware);
+        sp_placement placement = {0};
+        assert_true(sp_price_grid(&model, plan->tables, &plan->tables->grid, &placement));
+        assert_int_equal(placement.shape.column_hosts, cases[c].distinct);
+        double bound;
+        const double seconds = seconds_of(plan, &bound);
+        assert_true(bound <= seconds);
+        free(placement.cells);
+        shardplan_plan_destroy(plan);
+        shardplan_builder_destroy(builder);
+    }
+}
+
 static void bound_holds_for_features_on_different_routes(void **state)
 {
     (void)state;
@@ -167,12 +206,9 @@ static void bound_holds_for_features_on_different_routes(void **state)
         shardplan_builder_add_table(builder, &table);
     }
     shardplan_plan *plan = construct(builder, "two routes", 0);
-    const sp_hardware hardware = sp_default_hardware(plan->device);
-    const sp_model model = sp_model_of(plan, &hardware);
-    sp_tally tally;
-    assert_true(sp_tally_plan(&model, &tally));
-    assert_true(sp_lower_bound(&model, INFINITY) <= sp_tally_balance(&tally).step_seconds);
-    free(tally.ranks);
+    double bound;
+    const double seconds = seconds_of(plan, &bound);
+    assert_true(bound <= seconds);
     shardplan_plan_destroy(plan);
     shardplan_builder_destroy(builder);
 }
@@ -321,6 +357,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_plans_match_exhaustive_search_and_respect_the_bound),
+        cmocka_unit_test(a_host_that_a_grid_names_twice_counts_once),
         cmocka_unit_test(bound_holds_for_features_on_different_routes),
         cmocka_unit_test(known_packings_are_found),
         cmocka_unit_test(the_search_counts_memory_to_the_byte),
