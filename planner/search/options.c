@@ -26,6 +26,45 @@ bool sp_allows(const sp_table *table, shardplan_sharding type)
     return table->directive.allow == 0 || table->directive.allow & 1U << type;
 }
 
+double sp_table_bytes(const sp_table *table)
+{
+    return (double)sp_memory_total(
+        sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns));
+}
+
+double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut)
+{
+    const double common = plan->world_size * sp_common_bytes(plan, table, cut);
+    if (cut->replicated)
+        return common;
+    const double cells = (double)(cut->row_bands * cut->column_bands);
+    const sp_memory least = sp_shard_memory(plan, table, cut, table->rows / cut->row_bands,
+                                            table->columns / cut->column_bands);
+    return common + SP_MAX(cells * (double)sp_memory_total(least),
+                           cells * (double)least.buffers + sp_table_bytes(table));
+}
+
+double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shardplan_sharding type,
+                         double *count)
+{
+    const int local = plan->local_size;
+    int64_t rows = table->rows, columns = table->columns;
+    if (type == SHARDPLAN_ROW_WISE)
+        rows = 1;
+    if (type == SHARDPLAN_TABLE_ROW_WISE || type == SHARDPLAN_GRID)
+        rows = sp_divide_up(rows, local);
+    if (type == SHARDPLAN_COLUMN_WISE || type == SHARDPLAN_GRID)
+        columns = 1;
+    if (type == SHARDPLAN_TABLE_COLUMN_WISE)
+        columns = sp_divide_up(columns, local);
+    *count =
+        floor((double)table->rows / (double)rows) * floor((double)table->columns / (double)columns);
+    /* Columns on one rank share their row-wise state. */
+    const bool shares_state = columns == 1 && table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD;
+    return (double)sp_memory_total(sp_storage_memory(
+        table->dtype, shares_state ? SHARDPLAN_SGD : table->optimizer.type, rows, columns));
+}
+
 /* 1 to 8, then 12, 16, 24, 32 and so on, and `most` itself. */
 static int64_t next_count(int64_t count, int64_t most)
 {
@@ -78,21 +117,15 @@ static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ra
     option.extras = common.extras;
     option.seconds = sp_cost_seconds(&common);
     option.common_bytes = sp_common_bytes(plan, table, &option.shape.cut);
-    option.bytes = plan->world_size * option.common_bytes;
+    option.bytes = sp_cut_bytes(plan, table, &option.shape.cut);
     if (!option.shape.cut.replicated) {
         const double cells = (double)(row_bands * column_bands);
         const sp_cost cost = sp_shard_cost(list->model, table, &option.shape, 1 / (double)row_bands,
                                            (double)table->columns / (double)column_bands);
-        const sp_memory least = sp_shard_memory(
-            plan, table, &option.shape.cut, table->rows / row_bands, table->columns / column_bands);
-        const sp_memory storage =
-            sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns);
         option.cell =
             sp_price_cell(list->model, table, &option.shape, sp_divide_up(table->rows, row_bands),
                           sp_divide_up(table->columns, column_bands));
         option.seconds += cells * sp_cost_seconds(&cost) / plan->world_size;
-        option.bytes += SP_MAX(cells * (double)sp_memory_total(least),
-                               cells * (double)least.buffers + (double)sp_memory_total(storage));
     }
     list->options[list->count++] = option;
 }

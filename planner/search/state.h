@@ -2,6 +2,7 @@
 #ifndef SP_PLANNER_SEARCH_STATE_H
 #define SP_PLANNER_SEARCH_STATE_H
 
+#include "base/text.h"
 #include "planner/search/tally.h"
 
 /* A way to cut a table, not yet on any ranks. */
@@ -78,6 +79,13 @@ enum { SP_MOST_VISITS = 8 };
 /* options.c. False when out of memory. */
 bool sp_list_options(sp_search *search);
 bool sp_allows(const sp_table *table, shardplan_sharding type);
+/* The weights and state of one copy. */
+double sp_table_bytes(const sp_table *table);
+/* The least that an even cut takes over all ranks, with its buffers. */
+double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut);
+/* The bytes of the smallest piece that a type can cut, and how many the table has at least. */
+double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shardplan_sharding type,
+                         double *count);
 
 /* sites.c: puts the option's cells on the best ranks, in search->grid, chunked. */
 void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *option);
@@ -111,6 +119,10 @@ shardplan_status sp_check_room(const sp_search *search, shardplan_error **error)
 /* Reports that the search ended with `overflow` bytes too many. */
 shardplan_status sp_report_overflow(const sp_search *search, sp_packing packing, double overflow,
                                     shardplan_error **error);
+
+/* remedies.c: continues a sentence about a shortage, on one rank or over all. */
+enum { SP_ALL_RANKS = -1 };
+void sp_put_remedies(const sp_search *search, int rank, double short_bytes, sp_text *text);
 
 /* directive.c: gives the table its directive and grid. False when out of memory. */
 bool sp_write_directive(const shardplan_plan *plan, const sp_placement *placement, sp_table *table);

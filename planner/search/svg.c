@@ -5,7 +5,7 @@
 #include "base/alloc.h"
 #include "planner/json/scalar.h"
 #include "planner/json/unicode.h"
-#include "planner/memory.h"
+#include "planner/spmd/dense_memory.h"
 
 #include <math.h>
 #include <string.h>
@@ -33,7 +33,7 @@ static const char *const sharding_colors[] = {[SHARDPLAN_AUTO] =
                                               [SHARDPLAN_TABLE_ROW_WISE] = "#7fd0c9",
                                               [SHARDPLAN_TABLE_COLUMN_WISE] = "#eda0b4",
                                               [SHARDPLAN_GRID] = "#bfa6de"};
-static const char buffer_color[] = "#e2e5e9";
+static const char buffer_color[] = "#e2e5e9", dense_color[] = "#c9b18f";
 /* In the step's order. */
 static const char *const stage_colors[SP_STAGES] = {"#9aa5b1", "#e8a33d", "#2f6fb0",
                                                     "#d1603d", "#8cb4d9", "#b5d3a8",
@@ -46,6 +46,7 @@ typedef struct {
     double pixels_per_byte, pixels_per_ms;
     bool shows_limits;
     double *drawn_bytes; /* per rank */
+    sp_memory *dense;    /* likewise */
 } canvas;
 
 static int row_y(const canvas *page, int rank)
@@ -134,6 +135,8 @@ static void put_rank(canvas *page, int rank)
     const sp_memory *memory = &plan->memory[rank];
     const int y = row_y(page, rank), middle = y + page->row_height / 2 + 4;
     sp_text *out = page->out;
+    put_block(page, rank, (double)page->dense[rank].weights + (double)page->dense[rank].state,
+              dense_color, "dense layers");
     put_block(page, rank, (double)memory->weights + (double)memory->state - page->drawn_bytes[rank],
               sharding_colors[SHARDPLAN_AUTO], "small shards");
     put_block(page, rank, (double)memory->buffers, buffer_color, "buffers");
@@ -177,6 +180,8 @@ static void put_legend(canvas *page, int y)
             put_key(page->out, MEMORY_X, y, 4, index++, sharding_colors[type],
                     shardplan_sharding_name(type));
     }
+    if (report->plan->dense.layer_count > 0)
+        put_key(page->out, MEMORY_X, y, 4, index++, dense_color, "dense layers");
     put_key(page->out, MEMORY_X, y, 4, index++, sharding_colors[SHARDPLAN_AUTO], "small shards");
     put_key(page->out, MEMORY_X, y, 4, index, buffer_color, "buffers");
     for (int i = 0; i < (int)report->summary.stage_count; i++)
@@ -196,26 +201,14 @@ static double memory_span(const shardplan_report *report, bool *shows_limits)
     return *shows_limits ? SP_MAX(used, limit) : used;
 }
 
-void sp_render_svg(const shardplan_report *report, sp_text *out)
+static void put_page(canvas *page, double span)
 {
+    const shardplan_report *report = page->report;
     const shardplan_plan *plan = report->plan;
     const shardplan_summary *summary = &report->summary;
     const int ranks = plan->world_size;
-    bool shows_limits;
-    const double span = memory_span(report, &shows_limits);
-    canvas page = {report,
-                   out,
-                   ranks <= 8     ? 30
-                   : ranks <= 128 ? 16
-                                  : 5,
-                   MEMORY_WIDTH / span,
-                   TIME_WIDTH / summary->predicted_ms,
-                   shows_limits,
-                   SP_NEW(double, ranks)};
-    out->failed |= !page.drawn_bytes;
-    if (!page.drawn_bytes)
-        return;
-    const int bottom = row_y(&page, ranks - 1) + page.row_height,
+    sp_text *out = page->out;
+    const int bottom = row_y(page, ranks - 1) + page->row_height,
               height = bottom + 16 + LEGEND_HEIGHT;
     sp_text_printf(out,
                    "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
@@ -237,13 +230,37 @@ void sp_render_svg(const shardplan_report *report, sp_text *out)
                    "0 to %s%s</text>"
                    "<text x=\"%d\" y=\"%d\">Time by rank, 0 to %.3f ms</text></g>\n",
                    report->model.hardware.origin, MEMORY_X, TOP - 10, sp_format_size(span).text,
-                   shows_limits ? " (red: the limit)" : "", TIME_X, TOP - 10,
+                   page->shows_limits ? " (red: the limit)" : "", TIME_X, TOP - 10,
                    summary->predicted_ms);
     for (size_t t = 0; t < plan->table_count; t++)
-        put_shards(&page, &plan->tables[t]);
+        put_shards(page, &plan->tables[t]);
     for (int rank = 0; rank < ranks; rank++)
-        put_rank(&page, rank);
-    put_legend(&page, bottom + 16);
+        put_rank(page, rank);
+    put_legend(page, bottom + 16);
     sp_put(out, "</svg>\n");
+}
+
+void sp_render_svg(const shardplan_report *report, sp_text *out)
+{
+    const shardplan_plan *plan = report->plan;
+    const shardplan_summary *summary = &report->summary;
+    const int ranks = plan->world_size;
+    bool shows_limits;
+    const double span = memory_span(report, &shows_limits);
+    canvas page = {report,
+                   out,
+                   ranks <= 8     ? 30
+                   : ranks <= 128 ? 16
+                                  : 5,
+                   MEMORY_WIDTH / span,
+                   TIME_WIDTH / summary->predicted_ms,
+                   shows_limits,
+                   SP_NEW(double, ranks),
+                   SP_NEW(sp_memory, ranks)};
+    if (page.drawn_bytes && page.dense && sp_add_dense_memory(plan, page.dense))
+        put_page(&page, span);
+    else
+        out->failed = true;
     free(page.drawn_bytes);
+    free(page.dense);
 }

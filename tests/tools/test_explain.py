@@ -110,6 +110,56 @@ class Explain(commands.CommandTest):
             advised = {words for words in ("batch_size", "more ranks", "dtype") if words in message}
             self.assertEqual(advised, helpful, message)
 
+    def test_a_shortage_names_its_cause(self) -> None:
+        on_rank_0 = {"type": "table_wise", "rank": 0}
+        whole, copies = (
+            {"type": "auto", "allow": [only]} for only in ["table_wise", "data_parallel"]
+        )
+        small = table("small", 10, whole)
+        cases: list[tuple[list[dict[str, Any]], str, list[str]]] = [
+            ([table("a", 2 * 10**6, copies)], 'data_parallel, first for "a"', ["batch", "more ranks"]),
+            (
+                [table("a", 2 * 10**6, "data_parallel"), small],
+                'data_parallel, first for "a"',
+                ["batch", "more ranks"],
+            ),
+            (
+                [table("a", 45 * 10**5, on_rank_0), table("b", 6 * 10**6), small],
+                'its largest tables: "a" (1.07 GiB). What would help: a larger memory_per_rank; '
+                "moving pinned shards off rank 0",
+                ["allow", "more ranks"],
+            ),
+            ([table("a", 2 * 10**7, whole)], 'row_wise in every "allow"', ["more ranks"]),
+            ([table("a", 2 * 10**7, on_rank_0), small], "the pinned shards", ["more ranks"]),
+            ([table(name, 4 * 10**6, whole) for name in "abcde"], "more ranks", ["pinned"]),
+        ]
+        for tables, helpful, useless in cases:
+            with self.subTest(helpful):
+                path = write_plan(tables, memory_per_rank="1GiB")
+                message = run("shardplan", "resolve", path, status=1).stderr
+                self.assertIn(helpful, message)
+                self.assertEqual([words for words in useless if words in message], [], message)
+
+    def test_dense_layers_answer_for_their_memory(self) -> None:
+        plan = json.loads(Path(write_plan([table("a", 10)], memory_per_rank="1GiB")).read_text())
+        layer = {"name": "wide", "op": "linear", "out_features": 20000}
+        plan["dense"] = {"in_features": 20000, "layers": [layer]}
+        Path("plan.json").write_text(json.dumps(plan))
+        message = run("shardplan", "resolve", "plan.json", "--batch-size", 32, status=1).stderr
+        self.assertIn("the dense layers take", message)
+        self.assertIn("dense.mesh", message)
+        self.assertNotIn("batch_size", message)
+        drawing = ElementTree.fromstring(
+            run("shardplan", "explain", "plan.json", "--svg", "-").stdout
+        )
+        wide = {
+            box.findtext("{*}title")
+            for box in drawing.findall("{*}rect[@x]")
+            if int(box.attrib["width"]) > 20
+        }
+        self.assertIn("dense layers", wide)
+        self.assertNotIn("small shards", wide)
+
     def test_diff_moves_only_weights_to_another_optimizer(self) -> None:
         first, second = ({"type": "table_wise", "rank": rank} for rank in range(2))
         adam = {"optimizer": {"type": "adam"}}
