@@ -210,7 +210,8 @@ void sp_place(sp_search *search, sp_item *item)
         const bool fits = before.overflow <= run.overflow;
         if (option->shards > most_shards ||
             (fits && least_cost(search, option) * (1 + 1e-9) >= before.cost) ||
-            (skipped > 0 && option < last && sp_chance(search) < skipped))
+            (skipped > 0 && (option < last || before.cost < INFINITY) &&
+             sp_chance(search) < skipped))
             continue;
         try_option(&run, option);
         misses = fits && run.best.cost >= before.cost ? misses + 1 : 0;

@@ -108,7 +108,9 @@ static const sp_option *likely_option(const sp_search *search, const sp_item *it
 {
     for (const sp_option *option = item->options; option < item->options + item->option_count;
          option++) {
-        double seconds = 0;
+        /* Copies have no cells: what they take from others is their extra time on every rank. */
+        double seconds =
+            option->shape.cut.replicated ? option->seconds - item->options[0].seconds : 0;
         for (int stage = 0; stage < SP_SHARD_STAGES; stage++)
             seconds += option->cell.seconds[stage];
         if (seconds < search->least_seconds / 3 &&

@@ -163,6 +163,27 @@ static double seconds_of(const shardplan_plan *plan, double *bound)
     return seconds;
 }
 
+/* Copies load no rank more than another, so a search that minds balance may favour them. */
+static void copies_do_not_hide_a_quicker_cut(void **state)
+{
+    static const int64_t rows[] = {30000, 100000, 300000, 1000000, 10000000};
+    (void)state;
+    for (uint64_t seed = 0; seed < 8 * SP_COUNT(rows); seed++) {
+        shardplan_builder *builder = start(2, 1 + (seed & 1), seed >> 1 & 1, 8192, SHARDPLAN_ADAM);
+        add(builder, 0, rows[seed / 8], seed & 4 ? 130 : 1, 100);
+        shardplan_plan *found = construct(builder, "auto", seed);
+        shardplan_row_wise(builder, "t0", 0, NULL, NULL);
+        shardplan_plan *cut = construct(builder, "cut", seed);
+        double bound;
+        const double ratio = seconds_of(found, &bound) / seconds_of(cut, &bound);
+        if (ratio > 1.02)
+            fail_msg("seed %d: auto takes %g times as long as row_wise", (int)seed, ratio);
+        shardplan_plan_destroy(found);
+        shardplan_plan_destroy(cut);
+        shardplan_builder_destroy(builder);
+    }
+}
+
 static void a_host_that_a_grid_names_twice_counts_once(void **state)
 {
     static const struct {
@@ -357,6 +378,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_plans_match_exhaustive_search_and_respect_the_bound),
+        cmocka_unit_test(copies_do_not_hide_a_quicker_cut),
         cmocka_unit_test(a_host_that_a_grid_names_twice_counts_once),
         cmocka_unit_test(bound_holds_for_features_on_different_routes),
         cmocka_unit_test(known_packings_are_found),
