@@ -69,7 +69,7 @@ double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shar
 static int64_t next_count(int64_t count, int64_t most)
 {
     const bool is_power = (count & (count - 1)) == 0;
-    const int64_t next = count < 8 ? count + 1 : count + count / (is_power ? 2 : 3);
+    const int64_t next = count < SP_EVERY_COUNT ? count + 1 : count + count / (is_power ? 2 : 3);
     return count < most ? SP_MIN(next, most) : most + 1;
 }
 
@@ -93,12 +93,10 @@ static sp_shape expected_shape(const shardplan_plan *plan, const sp_option *opti
         .column_hosts = SP_MIN(hosts, column_bands)};
 }
 
-static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ranks)
+sp_option sp_price_option(const sp_model *model, const sp_table *table, shardplan_sharding type,
+                          int64_t hosts, int64_t ranks)
 {
-    const shardplan_plan *plan = list->model->plan;
-    const sp_table *table = list->table;
-    if (!sp_allows(table, type))
-        return;
+    const shardplan_plan *plan = model->plan;
     sp_option option = {type, (int)hosts, (int)ranks, .shards = SP_MAX(hosts, 1) * ranks};
     int64_t row_bands = 1, column_bands = 1;
     if (type == SHARDPLAN_ROW_WISE)
@@ -113,21 +111,28 @@ static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ra
         column_bands = hosts;
     option.shape = expected_shape(plan, &option, row_bands, column_bands);
 
-    const sp_cost common = sp_common_cost(list->model, table, &option.shape);
+    const sp_cost common = sp_common_cost(model, table, &option.shape);
     option.extras = common.extras;
     option.seconds = sp_cost_seconds(&common);
     option.common_bytes = sp_common_bytes(plan, table, &option.shape.cut);
     option.bytes = sp_cut_bytes(plan, table, &option.shape.cut);
     if (!option.shape.cut.replicated) {
         const double cells = (double)(row_bands * column_bands);
-        const sp_cost cost = sp_shard_cost(list->model, table, &option.shape, 1 / (double)row_bands,
+        const sp_cost cost = sp_shard_cost(model, table, &option.shape, 1 / (double)row_bands,
                                            (double)table->columns / (double)column_bands);
         option.cell =
-            sp_price_cell(list->model, table, &option.shape, sp_divide_up(table->rows, row_bands),
+            sp_price_cell(model, table, &option.shape, sp_divide_up(table->rows, row_bands),
                           sp_divide_up(table->columns, column_bands));
         option.seconds += cells * sp_cost_seconds(&cost) / plan->world_size;
     }
-    list->options[list->count++] = option;
+    return option;
+}
+
+static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ranks)
+{
+    if (sp_allows(list->table, type))
+        list->options[list->count++] =
+            sp_price_option(list->model, list->table, type, hosts, ranks);
 }
 
 /* Cuts one way into at most `most` pieces: on any ranks, within one host, or over whole hosts. */

@@ -22,7 +22,12 @@ typedef struct {
     sp_search *search;
     sp_item *item;
     double overflow; /* without the item */
+    int64_t most_shards;
     verdict best;
+    struct {
+        double overflow;
+        int64_t bands;
+    } closest; /* of the row cuts over any ranks */
 } placing;
 
 double sp_chance(sp_search *search)
@@ -120,12 +125,22 @@ static void price_trial(sp_search *search, const sp_item *item, shardplan_shardi
                     4 * (int64_t)search->trial.count + search->plan->world_size / 4;
 }
 
+static bool fits(const placing *run)
+{
+    return run->best.overflow <= run->overflow;
+}
+
 /* Keeps search->trial if it is the best so far. */
-static verdict consider(placing *run, double penalty)
+static verdict consider(placing *run, const sp_option *option, double penalty)
 {
     sp_search *search = run->search;
     verdict found = judge(search, run->item, &search->trial);
     found.cost += penalty;
+    if (option->type == SHARDPLAN_ROW_WISE && !option->hosts &&
+        found.overflow < run->closest.overflow) {
+        run->closest.overflow = found.overflow;
+        run->closest.bands = option->shards;
+    }
     if (found.overflow < run->best.overflow ||
         (found.overflow == run->best.overflow && found.cost < run->best.cost)) {
         run->best = found;
@@ -140,7 +155,7 @@ static bool try_poured(placing *run, const sp_option *option, int64_t granule, d
     sp_pour(search, run->item, option, granule, margin);
     price_trial(search, run->item, option->type,
                 search->grid.row_bands * search->grid.column_bands);
-    return consider(run, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
+    return consider(run, option, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
 }
 
 static void try_option(placing *run, const sp_option *option)
@@ -156,17 +171,40 @@ static void try_option(placing *run, const sp_option *option)
     price_trial(search, run->item, option->type, 1);
     const bool has_gaps = (int64_t)search->trial.count < option->shards;
     if (!can_pour || (!has_gaps && option->cell.columns % granule == 0)) {
-        const verdict even = consider(run, 0);
+        const verdict even = consider(run, option, 0);
         if (!can_pour || (even.overflow <= run->overflow &&
                           even.excess <= UNEVEN_PENALTY * search->least_seconds))
             return;
     }
-    if (try_poured(run, option, granule, search->policy.margin) ||
-        run->best.overflow <= run->overflow)
+    if (try_poured(run, option, granule, search->policy.margin) || fits(run))
         return;
     sp_choose_ranks(search, run->item, option);
     price_trial(search, run->item, option->type, 1);
     (void)try_poured(run, option, 1, 0);
+}
+
+/* Too few bands do not hold the table, and each more adds buffers on every rank. So the counts that
+ * fit may all lie between two options: this closes in on them from the nearest miss. */
+static void try_counts_between(placing *run)
+{
+    sp_search *search = run->search;
+    const sp_table *table = run->item->table;
+    const int64_t most = SP_MIN(SP_MIN(search->plan->world_size, table->rows), run->most_shards);
+    int64_t step = 1;
+    while (8 * step <= run->closest.bands)
+        step *= 2;
+    for (; step > 0 && run->closest.bands >= SP_EVERY_COUNT; step /= 2) {
+        const int64_t middle = run->closest.bands;
+        for (int64_t bands = middle - step; bands <= SP_MIN(middle + step, most);
+             bands += 2 * step) {
+            if (fits(run) || search->failed || search->work > 2 * HURRYING_WORK)
+                return;
+            const sp_option option =
+                sp_price_option(search->tally.model, table, SHARDPLAN_ROW_WISE, 0, bands);
+            search->work += 2 * SP_PRICING_WORK * (int64_t)table->feature_count;
+            try_option(run, &option);
+        }
+    }
 }
 
 static void adopt(sp_search *search, sp_item *item, const sp_placement *placement)
@@ -196,29 +234,33 @@ static double patience_for(const sp_search *search, const sp_item *item)
 
 void sp_place(sp_search *search, sp_item *item)
 {
-    placing run = {search, item, sp_tally_overflow(&search->tally), {INFINITY, INFINITY, 0}};
-    const int64_t most_shards = SP_MAX_SHARDS - search->tally.shards + item->least_shards;
+    placing run = {search,
+                   item,
+                   sp_tally_overflow(&search->tally),
+                   .most_shards = SP_MAX_SHARDS - search->tally.shards + item->least_shards,
+                   .best = {INFINITY, INFINITY, 0},
+                   .closest = {INFINITY, 0}};
     const sp_option *last = &item->options[item->option_count - 1];
     /* Passing over some options lets a dearer one in, which other tables may then suit. */
     const bool may_skip =
-        run.overflow == 0 && last->shards <= most_shards && search->count <= FEW_TABLES;
+        run.overflow == 0 && last->shards <= run.most_shards && search->count <= FEW_TABLES;
     const double skipped = may_skip ? search->policy.noise : 0;
     const double patience = patience_for(search, item);
     int64_t misses = 0;
     for (const sp_option *option = item->options; option <= last && !search->failed; option++) {
         const verdict before = run.best;
-        const bool fits = before.overflow <= run.overflow;
-        if (option->shards > most_shards ||
-            (fits && least_cost(search, option) * (1 + 1e-9) >= before.cost) ||
+        const bool fitted = fits(&run);
+        if (option->shards > run.most_shards ||
+            (fitted && least_cost(search, option) * (1 + 1e-9) >= before.cost) ||
             (skipped > 0 && (option < last || before.cost < INFINITY) &&
              sp_chance(search) < skipped))
             continue;
         try_option(&run, option);
-        misses = fits && run.best.cost >= before.cost ? misses + 1 : 0;
-        if ((double)misses >= patience ||
-            search->work > (run.best.overflow <= run.overflow ? 1 : 2) * HURRYING_WORK)
+        misses = fitted && run.best.cost >= before.cost ? misses + 1 : 0;
+        if ((double)misses >= patience || search->work > (fits(&run) ? 1 : 2) * HURRYING_WORK)
             break;
     }
+    try_counts_between(&run);
     adopt(search, item, &search->best);
 }
 

@@ -73,12 +73,17 @@ typedef struct {
 /* The work of pricing a cell of one feature, where weighing a rank is 1. */
 enum { SP_PRICING_WORK = 25 };
 
+/* Options cut a table into every count of pieces up to this, and into only some past it. */
+enum { SP_EVERY_COUNT = 8 };
+
 /* How many times a grid may name each host, on average. */
 enum { SP_MOST_VISITS = 8 };
 
 /* options.c. False when out of memory. */
 bool sp_list_options(sp_search *search);
 bool sp_allows(const sp_table *table, shardplan_sharding type);
+sp_option sp_price_option(const sp_model *model, const sp_table *table, shardplan_sharding type,
+                          int64_t hosts, int64_t ranks);
 /* The weights and state of one copy. */
 double sp_table_bytes(const sp_table *table);
 /* The least that an even cut takes over all ranks, with its buffers. */

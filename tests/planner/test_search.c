@@ -272,7 +272,16 @@ static void pin_at_random(shardplan_builder *builder, const packing *kind, size_
             builder, table.text, (size_t)kind->world_size, ranks, sizes);
 }
 
-/* Pins the tables, gives each rank just over what it then holds, and sets the tables free. */
+/* Gives each rank just over what it holds with the tables as they are pinned. */
+static void limit_to_witness(shardplan_builder *builder, const shardplan_plan *witness,
+                             double spare)
+{
+    int64_t limits[MOST_RANKS];
+    for (int rank = 0; rank < witness->world_size; rank++)
+        limits[rank] = (int64_t)((double)sp_memory_total(witness->memory[rank]) * (1 + spare));
+    limit(builder, limits, (size_t)witness->world_size);
+}
+
 static void find_packing(const packing *kind, uint64_t seed)
 {
     sp_dice dice = {.seed = seed};
@@ -281,11 +290,7 @@ static void find_packing(const packing *kind, uint64_t seed)
     for (size_t t = 0; t < kind->tables; t++)
         pin_at_random(builder, kind, t, &dice);
     shardplan_plan *witness = construct(builder, kind->name, seed);
-    int64_t limits[MOST_RANKS];
-    for (int rank = 0; rank < kind->world_size; rank++)
-        limits[rank] =
-            (int64_t)((double)sp_memory_total(witness->memory[rank]) * (1 + kind->spare));
-    limit(builder, limits, (size_t)kind->world_size);
+    limit_to_witness(builder, witness, kind->spare);
     const size_t pinned = seed % 2;
     for (size_t t = pinned; t < kind->tables; t++)
         shardplan_auto(builder, name_of(t).text, kind->is_restricted,
@@ -319,6 +324,29 @@ static void known_packings_are_found(void **state)
     for (uint64_t seed = 0; seed < (seeds ? strtoull(seeds, NULL, 10) : 2); seed++) {
         for (size_t k = 0; k < SP_COUNT(kinds); k++)
             find_packing(&kinds[k], seed);
+    }
+}
+
+/* The idle ranks have room to ask that many bands, and no more. */
+static void a_count_of_bands_between_the_options_is_found(void **state)
+{
+    static const int cases[][2] = {{12, 9}, {12, 10}, {12, 11}, {24, 17}, {32, 21}, {32, 29}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        const int world_size = cases[c][0], bands = cases[c][1];
+        int ranks[MOST_RANKS];
+        for (int rank = 0; rank < bands; rank++)
+            ranks[rank] = rank;
+        shardplan_builder *builder =
+            start(world_size, world_size, SHARDPLAN_CUDA, 8192, SHARDPLAN_SGD);
+        add(builder, 0, bands * INT64_C(2000000), 64, 200);
+        shardplan_row_wise(builder, "t0", (size_t)bands, ranks, NULL);
+        shardplan_plan *witness = construct(builder, "witness", c);
+        limit_to_witness(builder, witness, 0.02);
+        shardplan_auto(builder, "t0", 0, NULL);
+        shardplan_plan_destroy(construct(builder, "between", c));
+        shardplan_plan_destroy(witness);
+        shardplan_builder_destroy(builder);
     }
 }
 
@@ -382,6 +410,7 @@ int main(void)
         cmocka_unit_test(a_host_that_a_grid_names_twice_counts_once),
         cmocka_unit_test(bound_holds_for_features_on_different_routes),
         cmocka_unit_test(known_packings_are_found),
+        cmocka_unit_test(a_count_of_bands_between_the_options_is_found),
         cmocka_unit_test(the_search_counts_memory_to_the_byte),
         cmocka_unit_test(refusals_tell_proof_from_giving_up),
     };
