@@ -46,13 +46,22 @@ static void ruin(sp_search *search, move *moved, int rank, size_t count)
     }
 }
 
+static void swap_with_later(sp_search *search, move *moved, size_t at)
+{
+    const size_t other = at + draw_below(search, moved->count - at);
+    sp_item *item = moved->items[at];
+    moved->items[at] = moved->items[other];
+    moved->items[other] = item;
+}
+
 static void recreate(sp_search *search, move *moved)
 {
-    if (moved->count > 1 && sp_chance(search) < 0.3) {
-        const size_t other = draw_below(search, moved->count);
-        sp_item *first = moved->items[0];
-        moved->items[0] = moved->items[other];
-        moved->items[other] = first;
+    /* The largest may be the one that best flows around the others. */
+    if (search->policy.is_snug) {
+        for (size_t at = 0; at + 1 < moved->count; at++)
+            swap_with_later(search, moved, at);
+    } else if (moved->count > 1 && sp_chance(search) < 0.3) {
+        swap_with_later(search, moved, 0);
     }
     for (size_t i = 0; i < moved->count; i++) {
         search->failed |= !sp_placement_copy(&moved->former[i], &moved->items[i]->placement);
@@ -79,6 +88,9 @@ static void shake(sp_search *search, move *moved, int worst, int stage)
                                       : ranks[a].seconds[stage] < ranks[b].seconds[stage];
     moved->count = 0;
     ruin(search, moved, worst, 1 + draw_below(search, 3));
+    /* A rank that holds no cell overflows with the buffers of cuts that lie elsewhere. */
+    if (moved->count == 0 && stage < 0)
+        ruin(search, moved, -1, 2 + draw_below(search, 4));
     ruin(search, moved, (int)(a_is_freer ? a : b), draw_below(search, 4));
     if (sp_chance(search) < 0.4)
         ruin(search, moved, -1, 1 + draw_below(search, 4));
@@ -102,25 +114,34 @@ static int overflowing_rank(sp_search *search)
     return rank;
 }
 
-void sp_repair(sp_search *search, int64_t work)
+double sp_repair(sp_search *search, int64_t work)
 {
     const int64_t end = search->work + work;
     const double margin = search->policy.margin;
-    double overflow = sp_tally_overflow(&search->tally);
+    const size_t patience = PATIENCE_PER_TABLE * search->count;
+    double overflow = sp_tally_overflow(&search->tally), least = overflow;
     move moved = {0};
-    while (overflow > 0 && search->work < end && !search->failed) {
+    for (size_t idle = 0; overflow > 0 && search->work < end && !search->failed; idle++) {
         search->policy.margin = 2 * margin * sp_chance(search);
+        search->policy.is_snug = sp_chance(search) < 0.3;
         shake(search, &moved, overflowing_rank(search), -1);
         const double now = sp_tally_overflow(&search->tally);
-        /* Now and then a worse packing is kept, as the way out of a dead end. */
-        if (now <= overflow || (now <= overflow + search->spare_bytes && sp_chance(search) < 0.02))
+        /* Now and then a worse packing is kept, as the way out of a dead end; at last, any. */
+        const bool is_stuck = idle > patience && now > overflow;
+        if (now < overflow || is_stuck)
+            idle = 0;
+        if (now <= overflow || is_stuck ||
+            (now <= overflow + search->spare_bytes && sp_chance(search) < 0.02))
             overflow = now;
         else
             undo(search, &moved);
+        least = SP_MIN(least, overflow);
         search->work += search->plan->world_size;
     }
     search->policy.margin = margin;
+    search->policy.is_snug = false;
     release(&moved);
+    return least;
 }
 
 /* The step's time alone is flat wherever two ranks share a peak, so part of each peak gives way to

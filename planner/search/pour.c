@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192 };
+enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192, SNUG_SLOPE = 64 };
 
 typedef struct {
     const shardplan_plan *plan;
@@ -117,9 +117,13 @@ void sp_pour(sp_search *search, const sp_item *item, const sp_option *option, in
     for (int64_t i = 0; i < count; i++) {
         const double cells = sp_height(search, &option->cell, grid->ranks[i]) +
                              search->policy.noise * sp_chance(search);
-        /* What does not fit is shared out equally. */
-        search->heights[i] =
-            fits ? cells * (double)total / (double)count : -(double)search->limits[i];
+        const double limit = (double)search->limits[i];
+        if (!fits) /* what does not fit is shared out equally */
+            search->heights[i] = -limit;
+        else if (search->policy.is_snug) /* small rooms fill first */
+            search->heights[i] = SNUG_SLOPE * limit;
+        else
+            search->heights[i] = cells * (double)total / (double)count;
         search->limits[i] = fits ? search->limits[i] : total;
     }
     level_out(search, count, total);

@@ -166,7 +166,7 @@ static sp_packing pack(sp_search *search, const recipe *pass, int64_t work)
     start_pass(search, pass);
     const sp_packing packing = sp_pack_whole_tables(search);
     (void)place_items(search, true, false);
-    sp_repair(search, work);
+    (void)sp_repair(search, work);
     (void)place_items(search, false, false);
     return packing;
 }
@@ -189,8 +189,7 @@ static shardplan_status find_plan(sp_search *search, shardplan_error **error)
         vary_passes(search, pass);
     else
         packing = pack(search, &pass, repairing);
-    sp_repair(search, repairing);
-    const double overflow = sp_tally_overflow(&search->tally);
+    const double overflow = sp_repair(search, repairing);
     if (overflow > 0 && !search->failed)
         return sp_report_overflow(search, packing, overflow, error);
     search->policy.byte_seconds *= pressures[0] / pass.pressure;

@@ -36,12 +36,15 @@ static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option 
                 load->seconds[stage] + cell->seconds[stage] - policy->ceiling[stage];
             excess += SP_MAX(SP_MIN(over, cell->seconds[stage]), 0);
         }
-        double score = strain(search, cell, load->seconds, search->mean_room - load->room);
-        if (noise > 0)
-            score += noise * sp_chance(search);
+        const double blur = noise > 0 ? sp_chance(search) : 0;
         const double shortage = needed - sp_free_bytes(&search->tally, rank);
-        search->sites[rank] = (sp_site){search->tally.has_limits ? SP_MAX(shortage, 0) : 0,
-                                        excess + LOAD_WEIGHT * score, rank};
+        const double score =
+            strain(search, cell, load->seconds, search->mean_room - load->room) + noise * blur;
+        search->sites[rank] =
+            (sp_site){search->tally.has_limits ? SP_MAX(shortage, 0) : 0,
+                      policy->is_snug ? policy->noise * blur * cell->bytes - shortage
+                                      : excess + LOAD_WEIGHT * score,
+                      rank};
     }
     search->work += search->plan->world_size;
 }

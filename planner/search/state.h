@@ -41,6 +41,7 @@ typedef struct {
     double margin;                   /* bytes that a placement tries to leave on each rank */
     double noise;                    /* blurs the choice of ranks, by this part of a cell */
     unsigned free_extras;            /* taken as paid for already */
+    bool is_snug; /* fills the fullest ranks that do, and keeps large rooms whole */
 } sp_policy;
 
 /* A rank or host, as a place for one cell. */
@@ -110,8 +111,9 @@ void sp_set_placed(sp_search *search, sp_item *item, bool is_placed);
 /* From 0 up to 1. */
 double sp_chance(sp_search *search);
 
-/* improve.c: move placed items until no rank overflows, or to shorten the step. */
-void sp_repair(sp_search *search, int64_t work);
+/* improve.c: move placed items until no rank overflows, giving the least overflow met, or to
+ * shorten the step. */
+double sp_repair(sp_search *search, int64_t work);
 void sp_improve(sp_search *search, int64_t work);
 
 /* packing.c: tries every packing of the tables that must stay whole, and places them if one fits.

@@ -350,6 +350,37 @@ static void a_count_of_bands_between_the_options_is_found(void **state)
     }
 }
 
+/* No rank has room for the buffers of another band, so most tables must find a rank that just
+ * holds them whole. */
+static void tables_that_cannot_afford_a_cut_are_packed(void **state)
+{
+    static const struct {
+        int64_t columns;
+        double factor;
+        size_t bands;
+        int ranks[2];
+        int64_t sizes[2];
+    } tables[] = {{128, 100, 1, {10}, {1681790}},
+                  {16, 40, 1, {11}, {2937574}},
+                  {128, 40, 2, {2, 8}, {2374257, 1922198}},
+                  {16, 3, 1, {11}, {1996063}}};
+    (void)state;
+    shardplan_builder *builder = start(12, 4, SHARDPLAN_CUDA, 8192, SHARDPLAN_ROWWISE_ADAGRAD);
+    for (size_t t = 0; t < SP_COUNT(tables); t++) {
+        add(builder, t, tables[t].sizes[0] + tables[t].sizes[1], tables[t].columns,
+            tables[t].factor);
+        shardplan_row_wise(builder, name_of(t).text, tables[t].bands, tables[t].ranks,
+                           tables[t].sizes);
+    }
+    shardplan_plan *witness = construct(builder, "witness", 0);
+    limit_to_witness(builder, witness, 0.02);
+    for (size_t t = 0; t < SP_COUNT(tables); t++)
+        shardplan_auto(builder, name_of(t).text, 0, NULL);
+    shardplan_plan_destroy(construct(builder, "snug", 0));
+    shardplan_plan_destroy(witness);
+    shardplan_builder_destroy(builder);
+}
+
 /* Were the search to count less than validation, it would fill ranks past their limits. */
 static void the_search_counts_memory_to_the_byte(void **state)
 {
@@ -411,6 +442,7 @@ int main(void)
         cmocka_unit_test(bound_holds_for_features_on_different_routes),
         cmocka_unit_test(known_packings_are_found),
         cmocka_unit_test(a_count_of_bands_between_the_options_is_found),
+        cmocka_unit_test(tables_that_cannot_afford_a_cut_are_packed),
         cmocka_unit_test(the_search_counts_memory_to_the_byte),
         cmocka_unit_test(refusals_tell_proof_from_giving_up),
     };
