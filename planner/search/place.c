@@ -9,7 +9,8 @@
 /* Column cuts keep to multiples of this where they can, for the kernels' vector loads. */
 enum { COLUMN_GRANULE = 4 };
 enum { PATIENCE = 3, PATIENT_WORK = 1 << 19, FEW_TABLES = 64 };
-/* Past this much work the search only hurries to its end. */
+/* Past this much work the search takes the first option that fits; past twice as much, it tries
+ * only those that are likely to. */
 #define HURRYING_WORK INT64_C(1000000000)
 /* An uneven cut is harder to read, so it must save this part of the step. */
 #define UNEVEN_PENALTY 2e-4
@@ -130,6 +131,11 @@ static bool fits(const placing *run)
     return run->best.overflow <= run->overflow;
 }
 
+static bool is_rushed(const sp_search *search)
+{
+    return search->tally.has_limits && search->work > 2 * HURRYING_WORK;
+}
+
 /* Keeps search->trial if it is the best so far. */
 static verdict consider(placing *run, const sp_option *option, double penalty)
 {
@@ -197,7 +203,7 @@ static void try_counts_between(placing *run)
         const int64_t middle = run->closest.bands;
         for (int64_t bands = middle - step; bands <= SP_MIN(middle + step, most);
              bands += 2 * step) {
-            if (fits(run) || search->failed || search->work > 2 * HURRYING_WORK)
+            if (fits(run) || search->failed || is_rushed(search))
                 return;
             const sp_option option =
                 sp_price_option(search->tally.model, table, SHARDPLAN_ROW_WISE, 0, bands);
@@ -232,6 +238,36 @@ static double patience_for(const sp_search *search, const sp_item *item)
     return PATIENCE * (1 + 2 * ranks_worth) + PATIENT_WORK / ((double)search->count * world_size);
 }
 
+/* Whether enough ranks have room for the option's even cut. */
+static bool has_room(sp_search *search, const sp_item *item, const sp_option *option)
+{
+    const double needed = option->cell.bytes + option->common_bytes - item->least_common_bytes;
+    int64_t roomy = 0;
+    for (int rank = 0; rank < search->plan->world_size; rank++)
+        roomy += sp_free_bytes(&search->tally, rank) >= needed;
+    search->work += search->plan->world_size / 4;
+    return roomy >= option->shards;
+}
+
+/* The likeliest to fit where no even cut does: the widest row cut, or else the smallest cells. */
+static const sp_option *last_resort(const placing *run)
+{
+    const sp_item *item = run->item;
+    const sp_option *best = NULL;
+    double least = INFINITY;
+    for (const sp_option *option = item->options; option < item->options + item->option_count;
+         option++) {
+        const double bytes = option->type == SHARDPLAN_ROW_WISE
+                                 ? -(double)option->shards
+                                 : option->cell.bytes + option->common_bytes;
+        if (option->shards <= run->most_shards && bytes < least) {
+            best = option;
+            least = bytes;
+        }
+    }
+    return best;
+}
+
 void sp_place(sp_search *search, sp_item *item)
 {
     placing run = {search,
@@ -255,11 +291,16 @@ void sp_place(sp_search *search, sp_item *item)
             (skipped > 0 && (option < last || before.cost < INFINITY) &&
              sp_chance(search) < skipped))
             continue;
+        if (is_rushed(search) && !has_room(search, item, option))
+            continue;
         try_option(&run, option);
         misses = fitted && run.best.cost >= before.cost ? misses + 1 : 0;
-        if ((double)misses >= patience || search->work > (fits(&run) ? 1 : 2) * HURRYING_WORK)
+        if ((double)misses >= patience || (fits(&run) && search->work > HURRYING_WORK))
             break;
     }
+    const sp_option *widest = is_rushed(search) && !fits(&run) ? last_resort(&run) : NULL;
+    if (widest)
+        try_option(&run, widest);
     try_counts_between(&run);
     adopt(search, item, &search->best);
 }

@@ -48,14 +48,17 @@ static int64_t most_that_fit(sp_search *search, const liquid *poured, double who
 static double find_limits(sp_search *search, const liquid *poured, int64_t count, double kept_bytes)
 {
     const double whole_bytes = (double)sp_memory_total(piece_memory(poured, poured->total));
-    double sum = 0;
+    double sum = 0, bytes_before = NAN;
     for (int64_t i = 0; i < count; i++) {
         const double bytes = sp_free_bytes(&search->tally, search->grid.ranks[i]) - kept_bytes;
         if (!search->tally.has_limits || bytes >= whole_bytes)
             search->limits[i] = poured->total;
+        else if (bytes == bytes_before)
+            search->limits[i] = search->limits[i - 1];
         else
             search->limits[i] = bytes > 0 ? most_that_fit(search, poured, whole_bytes, bytes) : 0;
         sum += (double)search->limits[i];
+        bytes_before = bytes;
     }
     return sum;
 }

@@ -27,7 +27,7 @@ enum {
 /* What filling all memory costs, in steps. The last cares for nothing else. */
 static const double pressures[] = {0.003, 0.1, 1, 1000};
 
-/* All that decides a greedy pass, so that the best can be made again. */
+/* All that decides a greedy pass. */
 typedef struct {
     double means[SP_SHARD_STAGES]; /* expected of the finished plan */
     double headroom;               /* the ceilings, over those means */
@@ -133,13 +133,29 @@ static recipe first_recipe(const sp_search *search)
     return pass;
 }
 
+static void keep_placements(sp_search *search)
+{
+    for (sp_item *item = search->items; item < search->items + search->count; item++)
+        search->failed |= !sp_placement_copy(&item->kept, &item->placement);
+}
+
+/* Running the pass again would not do: by then the search may be in a hurry. */
+static void restore_placements(sp_search *search, const recipe *pass)
+{
+    start_pass(search, pass);
+    for (sp_item *item = search->items; item < search->items + search->count; item++) {
+        search->failed = search->failed || !sp_placement_copy(&item->placement, &item->kept);
+        sp_set_placed(search, item, !search->failed);
+    }
+}
+
 /* With `best` just run, tries variations of it, and leaves the quickest placed. */
 static void vary_passes(sp_search *search, recipe best)
 {
     static const double headrooms[] = {1, 1.02, 1.1};
     const int64_t end = search->work + PASSES_WORK;
     sp_balance quickest = sp_tally_balance(&search->tally);
-    bool holds_best = true;
+    keep_placements(search);
     for (unsigned i = 0; i < MOST_PASSES && (i == 0 || search->work < end); i++) {
         recipe pass = best;
         memcpy(pass.means, quickest.mean, sizeof pass.means);
@@ -147,17 +163,13 @@ static void vary_passes(sp_search *search, recipe best)
         pass.free_extras = ~i & SP_ALL_EXTRAS;
         const bool fits = run_pass(search, &pass);
         const sp_balance balance = sp_tally_balance(&search->tally);
-        holds_best = fits && balance.step_seconds < quickest.step_seconds;
-        if (holds_best) {
+        if (fits && balance.step_seconds < quickest.step_seconds) {
             best = pass;
             quickest = balance;
+            keep_placements(search);
         }
     }
-    if (!holds_best) {
-        (void)run_pass(search, &best);
-        /* Sums that were added to and taken from differ in their last bits, so the pass may too. */
-        (void)place_items(search, false, false);
-    }
+    restore_placements(search, &best);
 }
 
 /* For when no greedy pass fits: packs the rigid tables, then the rest, repairing overflows. */
@@ -235,6 +247,7 @@ static void destroy_search(sp_search *search)
     for (size_t i = 0; i < search->count; i++) {
         free(search->items[i].options);
         free(search->items[i].placement.cells);
+        free(search->items[i].kept.cells);
     }
     free(search->items);
     free(search->tally.ranks);
@@ -262,16 +275,21 @@ static shardplan_status run_search(sp_search *search, shardplan_error **error)
     return status;
 }
 
-shardplan_status sp_place_auto_tables(shardplan_plan *plan, shardplan_error **error)
+shardplan_status sp_search_after(shardplan_plan *plan, int64_t work, shardplan_error **error)
 {
     sp_hardware hardware;
     shardplan_status status = sp_load_hardware(plan, &hardware, error);
     if (status != SHARDPLAN_OK)
         return status;
     const sp_model model = sp_model_of(plan, &hardware);
-    sp_search search = {0};
+    sp_search search = {.work = work};
     status = create_search(&search, plan, &model) ? run_search(&search, error)
                                                   : sp_out_of_memory(error, "the search");
     destroy_search(&search);
     return status;
+}
+
+shardplan_status sp_place_auto_tables(shardplan_plan *plan, shardplan_error **error)
+{
+    return sp_search_after(plan, 0, error);
 }

@@ -7,5 +7,7 @@
 /* Gives each auto table a directive and its grid, and sets was_auto. The plan is otherwise valid,
  * and its other tables have their grids. Directives' arrays are released with free(). */
 shardplan_status sp_place_auto_tables(shardplan_plan *plan, shardplan_error **error);
+/* The same with `work` counted as done, so that a test need not wait for the search to hurry. */
+shardplan_status sp_search_after(shardplan_plan *plan, int64_t work, shardplan_error **error);
 
 #endif

@@ -30,6 +30,7 @@ typedef struct {
     bool is_rigid; /* it cannot be cut by rows to fit whatever room is left */
     bool is_placed;
     sp_placement placement;
+    sp_placement kept; /* from the best pass so far */
 } sp_item;
 
 /* How one pass weighs a placement. */

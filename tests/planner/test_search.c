@@ -1,6 +1,7 @@
 /* The search: against exhaustive search, on known packings, and where nothing fits. */
 #include "planner/memory.h"
 #include "planner/search/bound.h"
+#include "planner/search/search.h"
 #include "planner/search/tally.h"
 #include "tests/support/random.h"
 #include "tests/support/testing.h"
@@ -381,6 +382,39 @@ static void tables_that_cannot_afford_a_cut_are_packed(void **state)
     shardplan_builder_destroy(builder);
 }
 
+static void a_search_in_a_hurry_still_fits_its_tables(void **state)
+{
+    static const struct {
+        int ranks[4];
+        int64_t sizes[4];
+    } cases[] = {{{0, 1, 2, 3}, {9000000, 9000000, 9000000, 9000000}},
+                 {{0, 2, 5, 7}, {1000000, 20000000, 3000000, 9000000}}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        const int64_t *sizes = cases[c].sizes;
+        shardplan_builder *builder = start(8, 4, SHARDPLAN_CUDA, 1, SHARDPLAN_SGD);
+        add(builder, 0, sizes[0] + sizes[1] + sizes[2] + sizes[3], 64, 1);
+        shardplan_row_wise(builder, "t0", 4, cases[c].ranks, sizes);
+        shardplan_plan *plan = construct(builder, "witness", c);
+        int64_t limits[8];
+        for (size_t rank = 0; rank < SP_COUNT(limits); rank++)
+            limits[rank] = sp_memory_total(plan->memory[rank]) + GIB / 64;
+        limit(builder, limits, SP_COUNT(limits));
+        shardplan_plan_destroy(plan);
+        plan = construct(builder, "limited", c);
+        sp_table *table = plan->tables;
+        sp_grid_destroy(&table->grid);
+        free(table->directive.places);
+        free(table->directive.sizes);
+        table->grid = (sp_grid){0};
+        table->directive = (sp_directive){.type = SHARDPLAN_AUTO};
+        shardplan_error *error = NULL;
+        assert_ok(sp_search_after(plan, INT64_C(1) << 40, &error), &error);
+        shardplan_plan_destroy(plan);
+        shardplan_builder_destroy(builder);
+    }
+}
+
 /* Were the search to count less than validation, it would fill ranks past their limits. */
 static void the_search_counts_memory_to_the_byte(void **state)
 {
@@ -443,6 +477,7 @@ int main(void)
         cmocka_unit_test(known_packings_are_found),
         cmocka_unit_test(a_count_of_bands_between_the_options_is_found),
         cmocka_unit_test(tables_that_cannot_afford_a_cut_are_packed),
+        cmocka_unit_test(a_search_in_a_hurry_still_fits_its_tables),
         cmocka_unit_test(the_search_counts_memory_to_the_byte),
         cmocka_unit_test(refusals_tell_proof_from_giving_up),
     };
