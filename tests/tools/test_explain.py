@@ -63,6 +63,15 @@ class Explain(commands.CommandTest):
                 report = explain(write_plan([entry], memory_per_rank="1GiB"))
                 self.assertIn(words, "\n".join(report["warnings"]))
 
+    def test_slack_in_one_stage_does_not_loosen_the_bound(self) -> None:
+        heavy = [table(f"long{i}", 4 * 10**6) | {"pooling_factor": 30} for i in range(4)]
+        light = [table(f"short{i}", 4 * 10**6) for i in range(32)]
+        path = write_plan(heavy + light, world_size=32, local_size=8, hardware="h100")
+        report = explain(path, "--batch-size", 8192)
+        self.assertTrue(
+            1 < report["predicted_ms"] / report["lower_bound_ms"] < 1.25, report["stages"]
+        )
+
     def test_a_profile_lies_beside_its_plan(self) -> None:
         Path("plans").mkdir()
         Path("plans/slow.json").write_text('{"version": 1, "base": "h100", "host_gb_per_s": 0.1}')
@@ -117,7 +126,11 @@ class Explain(commands.CommandTest):
         )
         small = table("small", 10, whole)
         cases: list[tuple[list[dict[str, Any]], str, list[str]]] = [
-            ([table("a", 2 * 10**6, copies)], 'data_parallel, first for "a"', ["batch", "more ranks"]),
+            (
+                [table("a", 2 * 10**6, copies)],
+                'data_parallel, first for "a"',
+                ["batch", "more ranks"],
+            ),
             (
                 [table("a", 2 * 10**6, "data_parallel"), small],
                 'data_parallel, first for "a"',
