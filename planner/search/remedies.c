@@ -213,7 +213,7 @@ static void suggest_savings(const account *sum, double least, sp_text *text)
 {
     if (sum->dense > least)
         sp_text_printf(text, "; dense layers that are smaller, or cut over dense.mesh");
-    if (sum->by_sharding > least)
+    if (sum->largest_replica.table && sum->by_sharding > least)
         sp_text_printf(text, "; row_wise in place of data_parallel, first for \"%s\" (saves %s)",
                        sum->largest_replica.table->name,
                        sp_format_size(sum->largest_replica.bytes).text);

@@ -42,7 +42,7 @@ typedef struct {
     double margin;                   /* bytes that a placement tries to leave on each rank */
     double noise;                    /* blurs the choice of ranks, by this part of a cell */
     unsigned free_extras;            /* taken as paid for already */
-    bool is_snug; /* fills the fullest ranks that do, and keeps large rooms whole */
+    bool is_snug;                    /* takes the fullest ranks that have room */
 } sp_policy;
 
 /* A rank or host, as a place for one cell. */
