@@ -9,7 +9,8 @@
 /* Column cuts keep to multiples of this where they can, for the kernels' vector loads. */
 enum { COLUMN_GRANULE = 4 };
 enum { PATIENCE = 3, PATIENT_WORK = 1 << 19, FEW_TABLES = 64 };
-/* Past this much work the search only hurries to its end. */
+/* Past this much work the search takes the first option that fits; past twice as much, it tries
+ * only those that are likely to. */
 #define HURRYING_WORK INT64_C(1000000000)
 /* An uneven cut is harder to read, so it must save this part of the step. */
 #define UNEVEN_PENALTY 2e-4
@@ -22,7 +23,12 @@ typedef struct {
     sp_search *search;
     sp_item *item;
     double overflow; /* without the item */
+    int64_t most_shards;
     verdict best;
+    struct {
+        double overflow;
+        int64_t bands;
+    } closest; /* of the row cuts over any ranks */
 } placing;
 
 double sp_chance(sp_search *search)
@@ -120,12 +126,27 @@ static void price_trial(sp_search *search, const sp_item *item, shardplan_shardi
                     4 * (int64_t)search->trial.count + search->plan->world_size / 4;
 }
 
+static bool fits(const placing *run)
+{
+    return run->best.overflow <= run->overflow;
+}
+
+static bool is_rushed(const sp_search *search)
+{
+    return search->tally.has_limits && search->work > 2 * HURRYING_WORK;
+}
+
 /* Keeps search->trial if it is the best so far. */
-static verdict consider(placing *run, double penalty)
+static verdict consider(placing *run, const sp_option *option, double penalty)
 {
     sp_search *search = run->search;
     verdict found = judge(search, run->item, &search->trial);
     found.cost += penalty;
+    if (option->type == SHARDPLAN_ROW_WISE && !option->hosts &&
+        found.overflow < run->closest.overflow) {
+        run->closest.overflow = found.overflow;
+        run->closest.bands = option->shards;
+    }
     if (found.overflow < run->best.overflow ||
         (found.overflow == run->best.overflow && found.cost < run->best.cost)) {
         run->best = found;
@@ -140,7 +161,7 @@ static bool try_poured(placing *run, const sp_option *option, int64_t granule, d
     sp_pour(search, run->item, option, granule, margin);
     price_trial(search, run->item, option->type,
                 search->grid.row_bands * search->grid.column_bands);
-    return consider(run, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
+    return consider(run, option, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
 }
 
 static void try_option(placing *run, const sp_option *option)
@@ -156,17 +177,40 @@ static void try_option(placing *run, const sp_option *option)
     price_trial(search, run->item, option->type, 1);
     const bool has_gaps = (int64_t)search->trial.count < option->shards;
     if (!can_pour || (!has_gaps && option->cell.columns % granule == 0)) {
-        const verdict even = consider(run, 0);
+        const verdict even = consider(run, option, 0);
         if (!can_pour || (even.overflow <= run->overflow &&
                           even.excess <= UNEVEN_PENALTY * search->least_seconds))
             return;
     }
-    if (try_poured(run, option, granule, search->policy.margin) ||
-        run->best.overflow <= run->overflow)
+    if (try_poured(run, option, granule, search->policy.margin) || fits(run))
         return;
     sp_choose_ranks(search, run->item, option);
     price_trial(search, run->item, option->type, 1);
     (void)try_poured(run, option, 1, 0);
+}
+
+/* Too few bands do not hold the table, and each more adds buffers on every rank. So the counts that
+ * fit may all lie between two options: this closes in on them from the nearest miss. */
+static void try_counts_between(placing *run)
+{
+    sp_search *search = run->search;
+    const sp_table *table = run->item->table;
+    const int64_t most = SP_MIN(SP_MIN(search->plan->world_size, table->rows), run->most_shards);
+    int64_t step = 1;
+    while (8 * step <= run->closest.bands)
+        step *= 2;
+    for (; step > 0 && run->closest.bands >= SP_EVERY_COUNT; step /= 2) {
+        const int64_t middle = run->closest.bands;
+        for (int64_t bands = middle - step; bands <= SP_MIN(middle + step, most);
+             bands += 2 * step) {
+            if (fits(run) || search->failed || is_rushed(search))
+                return;
+            const sp_option option =
+                sp_price_option(search->tally.model, table, SHARDPLAN_ROW_WISE, 0, bands);
+            search->work += 2 * SP_PRICING_WORK * (int64_t)table->feature_count;
+            try_option(run, &option);
+        }
+    }
 }
 
 static void adopt(sp_search *search, sp_item *item, const sp_placement *placement)
@@ -194,30 +238,70 @@ static double patience_for(const sp_search *search, const sp_item *item)
     return PATIENCE * (1 + 2 * ranks_worth) + PATIENT_WORK / ((double)search->count * world_size);
 }
 
+/* Whether enough ranks have room for the option's even cut. */
+static bool has_room(sp_search *search, const sp_item *item, const sp_option *option)
+{
+    const double needed = option->cell.bytes + option->common_bytes - item->least_common_bytes;
+    int64_t roomy = 0;
+    for (int rank = 0; rank < search->plan->world_size; rank++)
+        roomy += sp_free_bytes(&search->tally, rank) >= needed;
+    search->work += search->plan->world_size / 4;
+    return roomy >= option->shards;
+}
+
+/* The likeliest to fit where no even cut does: the widest row cut, or else the smallest cells. */
+static const sp_option *last_resort(const placing *run)
+{
+    const sp_item *item = run->item;
+    const sp_option *best = NULL;
+    double least = INFINITY;
+    for (const sp_option *option = item->options; option < item->options + item->option_count;
+         option++) {
+        const double bytes = option->type == SHARDPLAN_ROW_WISE
+                                 ? -(double)option->shards
+                                 : option->cell.bytes + option->common_bytes;
+        if (option->shards <= run->most_shards && bytes < least) {
+            best = option;
+            least = bytes;
+        }
+    }
+    return best;
+}
+
 void sp_place(sp_search *search, sp_item *item)
 {
-    placing run = {search, item, sp_tally_overflow(&search->tally), {INFINITY, INFINITY, 0}};
-    const int64_t most_shards = SP_MAX_SHARDS - search->tally.shards + item->least_shards;
+    placing run = {search,
+                   item,
+                   sp_tally_overflow(&search->tally),
+                   .most_shards = SP_MAX_SHARDS - search->tally.shards + item->least_shards,
+                   .best = {INFINITY, INFINITY, 0},
+                   .closest = {INFINITY, 0}};
     const sp_option *last = &item->options[item->option_count - 1];
     /* Passing over some options lets a dearer one in, which other tables may then suit. */
     const bool may_skip =
-        run.overflow == 0 && last->shards <= most_shards && search->count <= FEW_TABLES;
+        run.overflow == 0 && last->shards <= run.most_shards && search->count <= FEW_TABLES;
     const double skipped = may_skip ? search->policy.noise : 0;
     const double patience = patience_for(search, item);
     int64_t misses = 0;
     for (const sp_option *option = item->options; option <= last && !search->failed; option++) {
         const verdict before = run.best;
-        const bool fits = before.overflow <= run.overflow;
-        if (option->shards > most_shards ||
-            (fits && least_cost(search, option) * (1 + 1e-9) >= before.cost) ||
-            (skipped > 0 && option < last && sp_chance(search) < skipped))
+        const bool fitted = fits(&run);
+        if (option->shards > run.most_shards ||
+            (fitted && least_cost(search, option) * (1 + 1e-9) >= before.cost) ||
+            (skipped > 0 && (option < last || before.cost < INFINITY) &&
+             sp_chance(search) < skipped))
+            continue;
+        if (is_rushed(search) && !has_room(search, item, option))
             continue;
         try_option(&run, option);
-        misses = fits && run.best.cost >= before.cost ? misses + 1 : 0;
-        if ((double)misses >= patience ||
-            search->work > (run.best.overflow <= run.overflow ? 1 : 2) * HURRYING_WORK)
+        misses = fitted && run.best.cost >= before.cost ? misses + 1 : 0;
+        if ((double)misses >= patience || (fits(&run) && search->work > HURRYING_WORK))
             break;
     }
+    const sp_option *widest = is_rushed(search) && !fits(&run) ? last_resort(&run) : NULL;
+    if (widest)
+        try_option(&run, widest);
+    try_counts_between(&run);
     adopt(search, item, &search->best);
 }
 

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192 };
+enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192, SNUG_SLOPE = 64 };
 
 typedef struct {
     const shardplan_plan *plan;
@@ -48,14 +48,17 @@ static int64_t most_that_fit(sp_search *search, const liquid *poured, double who
 static double find_limits(sp_search *search, const liquid *poured, int64_t count, double kept_bytes)
 {
     const double whole_bytes = (double)sp_memory_total(piece_memory(poured, poured->total));
-    double sum = 0;
+    double sum = 0, bytes_before = NAN;
     for (int64_t i = 0; i < count; i++) {
         const double bytes = sp_free_bytes(&search->tally, search->grid.ranks[i]) - kept_bytes;
         if (!search->tally.has_limits || bytes >= whole_bytes)
             search->limits[i] = poured->total;
+        else if (bytes == bytes_before)
+            search->limits[i] = search->limits[i - 1];
         else
             search->limits[i] = bytes > 0 ? most_that_fit(search, poured, whole_bytes, bytes) : 0;
         sum += (double)search->limits[i];
+        bytes_before = bytes;
     }
     return sum;
 }
@@ -117,9 +120,13 @@ void sp_pour(sp_search *search, const sp_item *item, const sp_option *option, in
     for (int64_t i = 0; i < count; i++) {
         const double cells = sp_height(search, &option->cell, grid->ranks[i]) +
                              search->policy.noise * sp_chance(search);
-        /* What does not fit is shared out equally. */
-        search->heights[i] =
-            fits ? cells * (double)total / (double)count : -(double)search->limits[i];
+        const double limit = (double)search->limits[i];
+        if (!fits) /* what does not fit is shared out equally */
+            search->heights[i] = -limit;
+        else if (search->policy.is_snug) /* small rooms fill first */
+            search->heights[i] = SNUG_SLOPE * limit;
+        else
+            search->heights[i] = cells * (double)total / (double)count;
         search->limits[i] = fits ? search->limits[i] : total;
     }
     level_out(search, count, total);

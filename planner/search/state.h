@@ -2,6 +2,7 @@
 #ifndef SP_PLANNER_SEARCH_STATE_H
 #define SP_PLANNER_SEARCH_STATE_H
 
+#include "base/text.h"
 #include "planner/search/tally.h"
 
 /* A way to cut a table, not yet on any ranks. */
@@ -29,6 +30,7 @@ typedef struct {
     bool is_rigid; /* it cannot be cut by rows to fit whatever room is left */
     bool is_placed;
     sp_placement placement;
+    sp_placement kept; /* from the best pass so far */
 } sp_item;
 
 /* How one pass weighs a placement. */
@@ -40,6 +42,7 @@ typedef struct {
     double margin;                   /* bytes that a placement tries to leave on each rank */
     double noise;                    /* blurs the choice of ranks, by this part of a cell */
     unsigned free_extras;            /* taken as paid for already */
+    bool is_snug;                    /* takes the fullest ranks that have room */
 } sp_policy;
 
 /* A rank or host, as a place for one cell. */
@@ -72,12 +75,24 @@ typedef struct {
 /* The work of pricing a cell of one feature, where weighing a rank is 1. */
 enum { SP_PRICING_WORK = 25 };
 
+/* Options cut a table into every count of pieces up to this, and into only some past it. */
+enum { SP_EVERY_COUNT = 8 };
+
 /* How many times a grid may name each host, on average. */
 enum { SP_MOST_VISITS = 8 };
 
 /* options.c. False when out of memory. */
 bool sp_list_options(sp_search *search);
 bool sp_allows(const sp_table *table, shardplan_sharding type);
+sp_option sp_price_option(const sp_model *model, const sp_table *table, shardplan_sharding type,
+                          int64_t hosts, int64_t ranks);
+/* The weights and state of one copy. */
+double sp_table_bytes(const sp_table *table);
+/* The least that an even cut takes over all ranks, with its buffers. */
+double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut);
+/* The bytes of the smallest piece that a type can cut, and how many the table has at least. */
+double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shardplan_sharding type,
+                         double *count);
 
 /* sites.c: puts the option's cells on the best ranks, in search->grid, chunked. */
 void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *option);
@@ -97,8 +112,9 @@ void sp_set_placed(sp_search *search, sp_item *item, bool is_placed);
 /* From 0 up to 1. */
 double sp_chance(sp_search *search);
 
-/* improve.c: move placed items until no rank overflows, or to shorten the step. */
-void sp_repair(sp_search *search, int64_t work);
+/* improve.c: move placed items until no rank overflows, giving the least overflow met, or to
+ * shorten the step. */
+double sp_repair(sp_search *search, int64_t work);
 void sp_improve(sp_search *search, int64_t work);
 
 /* packing.c: tries every packing of the tables that must stay whole, and places them if one fits.
@@ -111,6 +127,10 @@ shardplan_status sp_check_room(const sp_search *search, shardplan_error **error)
 /* Reports that the search ended with `overflow` bytes too many. */
 shardplan_status sp_report_overflow(const sp_search *search, sp_packing packing, double overflow,
                                     shardplan_error **error);
+
+/* remedies.c: continues a sentence about a shortage, on one rank or over all. */
+enum { SP_ALL_RANKS = -1 };
+void sp_put_remedies(const sp_search *search, int rank, double short_bytes, sp_text *text);
 
 /* directive.c: gives the table its directive and grid. False when out of memory. */
 bool sp_write_directive(const shardplan_plan *plan, const sp_placement *placement, sp_table *table);

@@ -1,6 +1,7 @@
 /* The search: against exhaustive search, on known packings, and where nothing fits. */
 #include "planner/memory.h"
 #include "planner/search/bound.h"
+#include "planner/search/search.h"
 #include "planner/search/tally.h"
 #include "tests/support/random.h"
 #include "tests/support/testing.h"
@@ -151,6 +152,66 @@ static void tiny_plans_match_exhaustive_search_and_respect_the_bound(void **stat
     }
 }
 
+static double seconds_of(const shardplan_plan *plan, double *bound)
+{
+    const sp_hardware hardware = sp_default_hardware(plan->device);
+    const sp_model model = sp_model_of(plan, &hardware);
+    sp_tally tally;
+    assert_true(sp_tally_plan(&model, &tally));
+    const double seconds = sp_tally_balance(&tally).step_seconds;
+    free(tally.ranks);
+    *bound = sp_lower_bound(&model, INFINITY);
+    return seconds;
+}
+
+/* Copies load no rank more than another, so a search that minds balance may favour them. */
+static void copies_do_not_hide_a_quicker_cut(void **state)
+{
+    static const int64_t rows[] = {30000, 100000, 300000, 1000000, 10000000};
+    (void)state;
+    for (uint64_t seed = 0; seed < 8 * SP_COUNT(rows); seed++) {
+        shardplan_builder *builder = start(2, 1 + (seed & 1), seed >> 1 & 1, 8192, SHARDPLAN_ADAM);
+        add(builder, 0, rows[seed / 8], seed & 4 ? 130 : 1, 100);
+        shardplan_plan *found = construct(builder, "auto", seed);
+        shardplan_row_wise(builder, "t0", 0, NULL, NULL);
+        shardplan_plan *cut = construct(builder, "cut", seed);
+        double bound;
+        const double ratio = seconds_of(found, &bound) / seconds_of(cut, &bound);
+        if (ratio > 1.02)
+            fail_msg("seed %d: auto takes %g times as long as row_wise", (int)seed, ratio);
+        shardplan_plan_destroy(found);
+        shardplan_plan_destroy(cut);
+        shardplan_builder_destroy(builder);
+    }
+}
+
+static void a_host_that_a_grid_names_twice_counts_once(void **state)
+{
+    static const struct {
+        size_t bands;
+        int hosts[4];
+        int64_t distinct;
+    } cases[] = {{2, {0, 0}, 1}, {2, {0, 1}, 2}, {3, {2, 0, 2}, 2}, {4, {1, 1, 0, 0}, 2}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        shardplan_builder *builder = start(6, 2, SHARDPLAN_CUDA, 4096, SHARDPLAN_ROWWISE_ADAGRAD);
+        add(builder, 0, 1000000, 64, 20);
+        shardplan_grid(builder, "t0", cases[c].bands, cases[c].hosts);
+        shardplan_plan *plan = construct(builder, "grid", c);
+        const sp_hardware hardware = sp_default_hardware(plan->device);
+        const sp_model model = sp_model_of(plan, &hardware);
+        sp_placement placement = {0};
+        assert_true(sp_price_grid(&model, plan->tables, &plan->tables->grid, &placement));
+        assert_int_equal(placement.shape.column_hosts, cases[c].distinct);
+        double bound;
+        const double seconds = seconds_of(plan, &bound);
+        assert_true(bound <= seconds);
+        free(placement.cells);
+        shardplan_plan_destroy(plan);
+        shardplan_builder_destroy(builder);
+    }
+}
+
 static void bound_holds_for_features_on_different_routes(void **state)
 {
     (void)state;
@@ -167,12 +228,9 @@ static void bound_holds_for_features_on_different_routes(void **state)
         shardplan_builder_add_table(builder, &table);
     }
     shardplan_plan *plan = construct(builder, "two routes", 0);
-    const sp_hardware hardware = sp_default_hardware(plan->device);
-    const sp_model model = sp_model_of(plan, &hardware);
-    sp_tally tally;
-    assert_true(sp_tally_plan(&model, &tally));
-    assert_true(sp_lower_bound(&model, INFINITY) <= sp_tally_balance(&tally).step_seconds);
-    free(tally.ranks);
+    double bound;
+    const double seconds = seconds_of(plan, &bound);
+    assert_true(bound <= seconds);
     shardplan_plan_destroy(plan);
     shardplan_builder_destroy(builder);
 }
@@ -215,7 +273,16 @@ static void pin_at_random(shardplan_builder *builder, const packing *kind, size_
             builder, table.text, (size_t)kind->world_size, ranks, sizes);
 }
 
-/* Pins the tables, gives each rank just over what it then holds, and sets the tables free. */
+/* Gives each rank just over what it holds with the tables as they are pinned. */
+static void limit_to_witness(shardplan_builder *builder, const shardplan_plan *witness,
+                             double spare)
+{
+    int64_t limits[MOST_RANKS];
+    for (int rank = 0; rank < witness->world_size; rank++)
+        limits[rank] = (int64_t)((double)sp_memory_total(witness->memory[rank]) * (1 + spare));
+    limit(builder, limits, (size_t)witness->world_size);
+}
+
 static void find_packing(const packing *kind, uint64_t seed)
 {
     sp_dice dice = {.seed = seed};
@@ -224,11 +291,7 @@ static void find_packing(const packing *kind, uint64_t seed)
     for (size_t t = 0; t < kind->tables; t++)
         pin_at_random(builder, kind, t, &dice);
     shardplan_plan *witness = construct(builder, kind->name, seed);
-    int64_t limits[MOST_RANKS];
-    for (int rank = 0; rank < kind->world_size; rank++)
-        limits[rank] =
-            (int64_t)((double)sp_memory_total(witness->memory[rank]) * (1 + kind->spare));
-    limit(builder, limits, (size_t)kind->world_size);
+    limit_to_witness(builder, witness, kind->spare);
     const size_t pinned = seed % 2;
     for (size_t t = pinned; t < kind->tables; t++)
         shardplan_auto(builder, name_of(t).text, kind->is_restricted,
@@ -262,6 +325,93 @@ static void known_packings_are_found(void **state)
     for (uint64_t seed = 0; seed < (seeds ? strtoull(seeds, NULL, 10) : 2); seed++) {
         for (size_t k = 0; k < SP_COUNT(kinds); k++)
             find_packing(&kinds[k], seed);
+    }
+}
+
+/* The idle ranks have room to ask that many bands, and no more. */
+static void a_count_of_bands_between_the_options_is_found(void **state)
+{
+    static const int cases[][2] = {{12, 9}, {12, 10}, {12, 11}, {24, 17}, {32, 21}, {32, 29}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        const int world_size = cases[c][0], bands = cases[c][1];
+        int ranks[MOST_RANKS];
+        for (int rank = 0; rank < bands; rank++)
+            ranks[rank] = rank;
+        shardplan_builder *builder =
+            start(world_size, world_size, SHARDPLAN_CUDA, 8192, SHARDPLAN_SGD);
+        add(builder, 0, bands * INT64_C(2000000), 64, 200);
+        shardplan_row_wise(builder, "t0", (size_t)bands, ranks, NULL);
+        shardplan_plan *witness = construct(builder, "witness", c);
+        limit_to_witness(builder, witness, 0.02);
+        shardplan_auto(builder, "t0", 0, NULL);
+        shardplan_plan_destroy(construct(builder, "between", c));
+        shardplan_plan_destroy(witness);
+        shardplan_builder_destroy(builder);
+    }
+}
+
+/* No rank has room for the buffers of another band, so most tables must find a rank that just
+ * holds them whole. */
+static void tables_that_cannot_afford_a_cut_are_packed(void **state)
+{
+    static const struct {
+        int64_t columns;
+        double factor;
+        size_t bands;
+        int ranks[2];
+        int64_t sizes[2];
+    } tables[] = {{128, 100, 1, {10}, {1681790}},
+                  {16, 40, 1, {11}, {2937574}},
+                  {128, 40, 2, {2, 8}, {2374257, 1922198}},
+                  {16, 3, 1, {11}, {1996063}}};
+    (void)state;
+    shardplan_builder *builder = start(12, 4, SHARDPLAN_CUDA, 8192, SHARDPLAN_ROWWISE_ADAGRAD);
+    for (size_t t = 0; t < SP_COUNT(tables); t++) {
+        add(builder, t, tables[t].sizes[0] + tables[t].sizes[1], tables[t].columns,
+            tables[t].factor);
+        shardplan_row_wise(builder, name_of(t).text, tables[t].bands, tables[t].ranks,
+                           tables[t].sizes);
+    }
+    shardplan_plan *witness = construct(builder, "witness", 0);
+    limit_to_witness(builder, witness, 0.02);
+    for (size_t t = 0; t < SP_COUNT(tables); t++)
+        shardplan_auto(builder, name_of(t).text, 0, NULL);
+    shardplan_plan_destroy(construct(builder, "snug", 0));
+    shardplan_plan_destroy(witness);
+    shardplan_builder_destroy(builder);
+}
+
+static void a_search_in_a_hurry_still_fits_its_tables(void **state)
+{
+    static const struct {
+        int ranks[4];
+        int64_t sizes[4];
+    } cases[] = {{{0, 1, 2, 3}, {9000000, 9000000, 9000000, 9000000}},
+                 {{0, 2, 5, 7}, {1000000, 20000000, 3000000, 9000000}}};
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        const int64_t *sizes = cases[c].sizes;
+        shardplan_builder *builder = start(8, 4, SHARDPLAN_CUDA, 1, SHARDPLAN_SGD);
+        add(builder, 0, sizes[0] + sizes[1] + sizes[2] + sizes[3], 64, 1);
+        shardplan_row_wise(builder, "t0", 4, cases[c].ranks, sizes);
+        shardplan_plan *plan = construct(builder, "witness", c);
+        int64_t limits[8];
+        for (size_t rank = 0; rank < SP_COUNT(limits); rank++)
+            limits[rank] = sp_memory_total(plan->memory[rank]) + GIB / 64;
+        limit(builder, limits, SP_COUNT(limits));
+        shardplan_plan_destroy(plan);
+        plan = construct(builder, "limited", c);
+        sp_table *table = plan->tables;
+        sp_grid_destroy(&table->grid);
+        free(table->directive.places);
+        free(table->directive.sizes);
+        table->grid = (sp_grid){0};
+        table->directive = (sp_directive){.type = SHARDPLAN_AUTO};
+        shardplan_error *error = NULL;
+        assert_ok(sp_search_after(plan, INT64_C(1) << 40, &error), &error);
+        shardplan_plan_destroy(plan);
+        shardplan_builder_destroy(builder);
     }
 }
 
@@ -321,8 +471,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_plans_match_exhaustive_search_and_respect_the_bound),
+        cmocka_unit_test(copies_do_not_hide_a_quicker_cut),
+        cmocka_unit_test(a_host_that_a_grid_names_twice_counts_once),
         cmocka_unit_test(bound_holds_for_features_on_different_routes),
         cmocka_unit_test(known_packings_are_found),
+        cmocka_unit_test(a_count_of_bands_between_the_options_is_found),
+        cmocka_unit_test(tables_that_cannot_afford_a_cut_are_packed),
+        cmocka_unit_test(a_search_in_a_hurry_still_fits_its_tables),
         cmocka_unit_test(the_search_counts_memory_to_the_byte),
         cmocka_unit_test(refusals_tell_proof_from_giving_up),
     };

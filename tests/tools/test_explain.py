@@ -63,6 +63,15 @@ class Explain(commands.CommandTest):
                 report = explain(write_plan([entry], memory_per_rank="1GiB"))
                 self.assertIn(words, "\n".join(report["warnings"]))
 
+    def test_slack_in_one_stage_does_not_loosen_the_bound(self) -> None:
+        heavy = [table(f"long{i}", 4 * 10**6) | {"pooling_factor": 30} for i in range(4)]
+        light = [table(f"short{i}", 4 * 10**6) for i in range(32)]
+        path = write_plan(heavy + light, world_size=32, local_size=8, hardware="h100")
+        report = explain(path, "--batch-size", 8192)
+        self.assertTrue(
+            1 < report["predicted_ms"] / report["lower_bound_ms"] < 1.25, report["stages"]
+        )
+
     def test_a_profile_lies_beside_its_plan(self) -> None:
         Path("plans").mkdir()
         Path("plans/slow.json").write_text('{"version": 1, "base": "h100", "host_gb_per_s": 0.1}')
@@ -110,6 +119,60 @@ class Explain(commands.CommandTest):
             advised = {words for words in ("batch_size", "more ranks", "dtype") if words in message}
             self.assertEqual(advised, helpful, message)
 
+    def test_a_shortage_names_its_cause(self) -> None:
+        on_rank_0 = {"type": "table_wise", "rank": 0}
+        whole, copies = (
+            {"type": "auto", "allow": [only]} for only in ["table_wise", "data_parallel"]
+        )
+        small = table("small", 10, whole)
+        cases: list[tuple[list[dict[str, Any]], str, list[str]]] = [
+            (
+                [table("a", 2 * 10**6, copies)],
+                'data_parallel, first for "a"',
+                ["batch", "more ranks"],
+            ),
+            (
+                [table("a", 2 * 10**6, "data_parallel"), small],
+                'data_parallel, first for "a"',
+                ["batch", "more ranks"],
+            ),
+            (
+                [table("a", 45 * 10**5, on_rank_0), table("b", 6 * 10**6), small],
+                'its largest tables: "a" (1.07 GiB). What would help: a larger memory_per_rank; '
+                "moving pinned shards off rank 0",
+                ["allow", "more ranks"],
+            ),
+            ([table("a", 2 * 10**7, whole)], 'row_wise in every "allow"', ["more ranks"]),
+            ([table("a", 2 * 10**7, on_rank_0), small], "the pinned shards", ["more ranks"]),
+            ([table(name, 4 * 10**6, whole) for name in "abcde"], "more ranks", ["pinned"]),
+        ]
+        for tables, helpful, useless in cases:
+            with self.subTest(helpful):
+                path = write_plan(tables, memory_per_rank="1GiB")
+                message = run("shardplan", "resolve", path, status=1).stderr
+                self.assertIn(helpful, message)
+                self.assertEqual([words for words in useless if words in message], [], message)
+
+    def test_dense_layers_answer_for_their_memory(self) -> None:
+        plan = json.loads(Path(write_plan([table("a", 10)], memory_per_rank="1GiB")).read_text())
+        layer = {"name": "wide", "op": "linear", "out_features": 20000}
+        plan["dense"] = {"in_features": 20000, "layers": [layer]}
+        Path("plan.json").write_text(json.dumps(plan))
+        message = run("shardplan", "resolve", "plan.json", "--batch-size", 32, status=1).stderr
+        self.assertIn("the dense layers take", message)
+        self.assertIn("dense.mesh", message)
+        self.assertNotIn("batch_size", message)
+        drawing = ElementTree.fromstring(
+            run("shardplan", "explain", "plan.json", "--svg", "-").stdout
+        )
+        wide = {
+            box.findtext("{*}title")
+            for box in drawing.findall("{*}rect[@x]")
+            if int(box.attrib["width"]) > 20
+        }
+        self.assertIn("dense layers", wide)
+        self.assertNotIn("small shards", wide)
+
     def test_diff_moves_only_weights_to_another_optimizer(self) -> None:
         first, second = ({"type": "table_wise", "rank": rank} for rank in range(2))
         adam = {"optimizer": {"type": "adam"}}
@@ -120,6 +183,17 @@ class Explain(commands.CommandTest):
             [(entry["change"], entry["moved_bytes"]) for entry in changes],
             [("optimizer", 0), ("moved", 10 * 64 * 4)],
         )
+
+    def test_diff_turns_rows_into_columns_on_many_ranks(self) -> None:
+        ranks = 65536
+        paths = [
+            write_plan(
+                [table("a", ranks, cut) | {"embedding_dim": ranks}], f"{cut}.json", world_size=ranks
+            )
+            for cut in ["row_wise", "column_wise"]
+        ]
+        diff = json.loads(run("shardplan", "diff", *paths, "--json").stdout)
+        self.assertEqual(diff["moved_bytes"], ranks * (ranks - 1) * 4)
 
     def test_diff_names_each_change(self) -> None:
         first, second = ({"type": "table_wise", "rank": rank} for rank in range(2))
