@@ -68,25 +68,33 @@ SP_INLINE void sum_stored_panel(shardplan_dtype dtype, const sp_gather *gather, 
 }
 
 /* Bags of one id, with nothing to multiply: a copy, in a third of the instructions. */
-SP_INLINE void copy_rows(shardplan_dtype dtype, const sp_gather *from, panel p)
+SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
+                          const sp_gather *from, panel p)
 {
     const sp_gather g = *from;
-    const size_t width = g.cell->width, row_bytes = width * sp_dtype_bytes(dtype);
-    const char *rows = g.cell->weights;
-    float *out = g.out + g.first_bag * g.stride;
-    for (uint32_t i = g.first_bag; i < g.end_bag; i++, out += g.stride) {
+    const size_t element = sp_dtype_bytes(dtype), row_bytes = g.cell->width * element;
+    const char *rows = (const char *)g.cell->weights + p.column * element;
+    float *out = g.out + p.first_bag * g.stride + p.column;
+    for (uint32_t i = p.first_bag; i < p.end_bag; i++, out += g.stride) {
         const char *later = rows + g.ids[SP_MIN(i + p.ahead, p.last_id)] * row_bytes;
         const char *row = rows + g.ids[i] * row_bytes;
-        size_t c = 0;
-        for (; g.streams && c < width; c += SP_LANES) {
-            __builtin_prefetch(later + c * sp_dtype_bytes(dtype));
-            sp_stream(out + c, sp_load_stored(row, dtype, c, SP_LANES));
+        sp_prefetch_panel(later, vectors, element);
+        if (!streams)
+            __builtin_prefetch(later + p.columns * element - 1);
+        SP_EACH_VECTOR (v, vectors) {
+            const unsigned lanes = streams ? SP_LANES : sp_panel_lanes(v, vectors, p.columns);
+            sp_write(out + v * SP_LANES, sp_load_stored(row, dtype, v * SP_LANES, lanes), lanes,
+                     streams);
         }
-        if (!g.streams)
-            sp_prefetch(later, row_bytes);
-        for (; c < width; c += SP_LANES)
-            sp_store(out + c, sp_load_stored(row, dtype, c, sp_lanes_at(c, width)),
-                     sp_lanes_at(c, width));
+    }
+}
+
+SP_INLINE void copy_stored_panel(shardplan_dtype dtype, const sp_gather *gather, panel p)
+{
+    if (gather->streams) {
+        SP_FOR_PANEL(p.columns, copy_panel, dtype, true, gather, p)
+    } else {
+        SP_FOR_PANEL(p.columns, copy_panel, dtype, false, gather, p)
     }
 }
 
@@ -99,10 +107,7 @@ void SP_ISA(sp_sum_bags)(const sp_gather *gather)
     for (uint32_t i = first_id; i < SP_MIN(first_id + p.ahead, end_id); i++)
         sp_prefetch(sp_row(cell, gather->ids[i]), sp_row_bytes(cell));
 
-    if (!gather->offsets && !gather->weights && !gather->scales) {
-        SP_FOR_DTYPE(cell->dtype, copy_rows, gather, p)
-        return;
-    }
+    const bool copies = !gather->offsets && !gather->weights && !gather->scales;
     const uint32_t bags = gather->end_bag - gather->first_bag;
     uint32_t round = bags;
     if (sp_panel_columns(cell->width) < cell->width && end_id - first_id > IDS_PER_ROUND)
@@ -111,7 +116,11 @@ void SP_ISA(sp_sum_bags)(const sp_gather *gather)
         p.end_bag = SP_MIN(p.first_bag + round, gather->end_bag);
         for (p.column = 0; p.column < cell->width; p.column += p.columns) {
             p.columns = sp_panel_columns(cell->width - p.column);
-            SP_FOR_DTYPE(cell->dtype, sum_stored_panel, gather, p)
+            if (copies) {
+                SP_FOR_DTYPE(cell->dtype, copy_stored_panel, gather, p)
+            } else {
+                SP_FOR_DTYPE(cell->dtype, sum_stored_panel, gather, p)
+            }
         }
     }
 }

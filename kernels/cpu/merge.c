@@ -2,7 +2,10 @@
 #include "kernels/cpu/bags.h"
 #include "kernels/cpu/isa.h"
 
-enum { PARTS_AT_ONCE = 16 };
+/* Rows wider than a panel are taken panel by panel, this many at a time. */
+enum { BAGS_PER_ROUND = 8 };
+/* Partial bags are read in the order in which they lie. */
+enum { PART_BYTES_AHEAD = 2048 };
 
 typedef struct {
     const sp_merge *jobs;
@@ -52,30 +55,6 @@ SP_INLINE bool next_part(part_walk *walk, record *part)
     return false;
 }
 
-SP_INLINE void sum_parts(part_walk walk, size_t width, float scale, bool streams, float *out)
-{
-    const float *rows[PARTS_AT_ONCE];
-    size_t count = 0;
-    do {
-        record part;
-        while (count < PARTS_AT_ONCE && next_part(&walk, &part))
-            rows[count++] = part.values;
-        const bool is_last = walk.next == walk.end;
-        for (size_t c = 0; c < width; c += SP_LANES) {
-            const unsigned lanes = sp_lanes_at(c, width);
-            sp_vector sum = {0};
-            for (size_t i = 0; i < count; i++)
-                sum += sp_load(rows[i] + c, lanes);
-            if (streams && is_last)
-                sp_stream(out + c, sum * scale);
-            else
-                sp_store(out + c, is_last ? sum * scale : sum, lanes);
-        }
-        rows[0] = out; /* any further parts add to these */
-        count = 1;
-    } while (walk.next < walk.end);
-}
-
 static void max_parts(part_walk all, size_t width, record out)
 {
     const sp_bit_vector none = ~(sp_bit_vector){0};
@@ -100,82 +79,139 @@ static void max_parts(part_walk all, size_t width, record out)
     }
 }
 
-/* Where each bag has one part, as with uncut rows or one id per bag, combining is a copy. */
-static bool has_single_parts(const sp_merge *job)
+typedef struct {
+    const sp_merge *job;
+    const sp_records *parts;
+    int64_t first_bag, end_bag;
+    size_t column, columns;
+} panel;
+
+/* An address that may lie past its array, for a prefetch. */
+SP_INLINE const void *bytes_after(const float *start, size_t bytes)
 {
-    return !job->is_max && (job->picks ? !job->offsets : job->parts == 1);
+    return (const void *)((uintptr_t)start + bytes); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-SP_INLINE float *single_part(const sp_merge *job, const sp_records *parts, int64_t bag)
+/* These loops keep off the stack: a store there would queue behind those that miss the cache. */
+SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
 {
-    const sp_pick pick = job->picks ? job->picks[bag] : (sp_pick){0, (uint32_t)bag};
-    return parts[pick.band].values + pick.slot * parts[pick.band].stride;
+    sp_merge job = *p.job; /* a copy, as the stores could alias it */
+    job.picks = picks ? job.picks : NULL;
+    const size_t columns = streams ? vectors * SP_LANES : p.columns;
+    for (int64_t bag = p.first_bag; bag < p.end_bag; bag++) {
+        sp_vector sums[SP_PANEL_VECTORS];
+        SP_EACH_VECTOR (v, vectors)
+            sums[v] = (sp_vector){0};
+        record part;
+        for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
+            const float *row = part.values + p.column;
+            sp_prefetch_panel(bytes_after(row, PART_BYTES_AHEAD), vectors, sizeof *row);
+            SP_EACH_VECTOR (v, vectors)
+                sums[v] += sp_load(row + v * SP_LANES, sp_panel_lanes(v, vectors, columns));
+        }
+        if (job.scales) {
+            SP_EACH_VECTOR (v, vectors)
+                sums[v] *= job.scales[bag];
+        }
+        float *out = job.whole.values + bag * job.whole.stride + p.column;
+        SP_EACH_VECTOR (v, vectors)
+            sp_write(out + v * SP_LANES, sums[v], sp_panel_lanes(v, vectors, columns), streams);
+    }
 }
 
-SP_INLINE void scale_row(float *to, const float *from, size_t width, float scale, bool streams)
+SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
 {
-    size_t c = 0;
-    for (; streams && c < width; c += SP_LANES)
-        sp_stream(to + c, sp_load(from + c, SP_LANES) * scale);
-    for (; c < width; c += SP_LANES)
-        sp_store(to + c, sp_load(from + c, sp_lanes_at(c, width)) * scale, sp_lanes_at(c, width));
+    sp_merge job = *p.job;
+    job.picks = picks ? job.picks : NULL;
+    const size_t columns = streams ? vectors * SP_LANES : p.columns;
+    /* The caller's rows lie too far apart for the processor to see a stream. */
+    const size_t ahead =
+        sp_rows_ahead(job.width * sizeof(float)) / 2 * (size_t)job.whole.stride * sizeof(float);
+    for (int64_t bag = p.first_bag; bag < p.end_bag; bag++) {
+        const float *whole = job.whole.values + bag * job.whole.stride + p.column;
+        const float scale = job.scales ? job.scales[bag] : 1;
+        sp_prefetch_panel(bytes_after(whole, ahead), vectors, sizeof *whole);
+        if (!streams)
+            __builtin_prefetch(bytes_after(whole + columns - 1, ahead));
+        record part;
+        for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
+            SP_EACH_VECTOR (v, vectors) {
+                const unsigned lanes = sp_panel_lanes(v, vectors, columns);
+                sp_write(part.values + p.column + v * SP_LANES,
+                         sp_load(whole + v * SP_LANES, lanes) * scale, lanes, streams);
+            }
+        }
+    }
 }
 
-static void combine_single_parts(sp_merge job, const sp_records *parts, sp_range bags, bool streams)
+SP_INLINE void merge_panel(size_t vectors, bool spreads, bool streams, panel p)
 {
-    const int64_t ahead = sp_rows_ahead(job.width * sizeof(float)) / 2,
-                  end = bags.offset + bags.size;
-    for (int64_t bag = bags.offset; bag < end; bag++) {
-        sp_prefetch(single_part(&job, parts, SP_MIN(bag + ahead, end - 1)),
-                    job.width * sizeof(float));
-        scale_row(job.whole.values + bag * job.whole.stride, single_part(&job, parts, bag),
-                  job.width, job.scales ? job.scales[bag] : 1, streams);
+    if (spreads && p.job->picks)
+        spread_panel(vectors, streams, true, p);
+    else if (spreads)
+        spread_panel(vectors, streams, false, p);
+    else if (p.job->picks)
+        combine_panel(vectors, streams, true, p);
+    else
+        combine_panel(vectors, streams, false, p);
+}
+
+SP_INLINE void merge_panels(bool spreads, bool streams, const sp_merge *job,
+                            const sp_records *parts, sp_range bags)
+{
+    const int64_t end = bags.offset + bags.size;
+    const int64_t round = sp_panel_columns(job->width) < job->width ? BAGS_PER_ROUND : bags.size;
+    for (panel p = {job, parts, .first_bag = bags.offset}; p.first_bag < end;
+         p.first_bag = p.end_bag) {
+        p.end_bag = SP_MIN(p.first_bag + round, end);
+        for (p.column = 0; p.column < job->width; p.column += p.columns) {
+            p.columns = sp_panel_columns(job->width - p.column);
+            if (streams) {
+                SP_FOR_PANEL(p.columns, merge_panel, spreads, true, p)
+            } else {
+                SP_FOR_PANEL(p.columns, merge_panel, spreads, false, p)
+            }
+        }
     }
 }
 
 static void combine_share(const void *context, size_t index, sp_share share)
 {
     const merge_call *call = context;
-    const sp_merge job = call->jobs[index];
-    const sp_range bags = sp_share_of(share, job.bags);
-    const bool streams =
-        call->streams && sp_fills_lines(job.whole.values, job.whole.stride, job.width);
-    const bool copies = has_single_parts(&job);
-    if (copies)
-        combine_single_parts(job, call->parts + job.first_part, bags, streams);
-    for (int64_t bag = bags.offset; !copies && bag < bags.offset + bags.size; bag++) {
-        const part_walk walk = walk_parts(&job, call->parts, bag);
-        const record out = record_at(&job.whole, bag);
-        if (job.is_max)
-            max_parts(walk, job.width, out);
-        else
-            sum_parts(walk, job.width, job.scales ? job.scales[bag] : 1, streams, out.values);
-    }
-    sp_end_streaming();
+    const sp_merge *job = &call->jobs[index];
+    const sp_range bags = sp_share_of(share, job->bags);
+    if (!job->is_max)
+        merge_panels(false,
+                     call->streams &&
+                         sp_fills_lines(job->whole.values, job->whole.stride, job->width),
+                     job, call->parts, bags);
+    for (int64_t bag = bags.offset; job->is_max && bag < bags.offset + bags.size; bag++)
+        max_parts(walk_parts(job, call->parts, bag), job->width, record_at(&job->whole, bag));
+}
+
+/* The processor fills only a few lines at once, so many parts need rows of whole lines. */
+static bool can_stream_parts(const sp_merge *job, const sp_records *parts)
+{
+    bool can = job->parts <= 2 || job->width * sizeof(float) % SP_LINE_BYTES == 0;
+    for (uint32_t i = job->first_part; can && i < job->first_part + job->parts; i++)
+        can = sp_fills_lines(parts[i].values, parts[i].stride, job->width);
+    return can;
 }
 
 static void spread_share(const void *context, size_t index, sp_share share)
 {
     const merge_call *call = context;
-    const sp_merge job = call->jobs[index];
-    const sp_range bags = sp_share_of(share, job.bags);
-    const size_t bytes = job.width * sizeof(float);
-    const int64_t ahead = sp_rows_ahead(bytes) / 2;
-    for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
-        const record whole = record_at(&job.whole, bag);
-        const float scale = job.scales ? job.scales[bag] : 1;
-        /* The caller's rows lie too far apart for the processor to see a stream. */
-        if (bag + ahead < job.bags)
-            sp_prefetch(whole.values + ahead * job.whole.stride, bytes);
+    const sp_merge *job = &call->jobs[index];
+    const sp_range bags = sp_share_of(share, job->bags);
+    merge_panels(true, call->streams && can_stream_parts(job, call->parts), job, call->parts, bags);
+    for (int64_t bag = bags.offset; job->whole.winners && bag < bags.offset + bags.size; bag++) {
         record part;
-        for (part_walk walk = walk_parts(&job, call->parts, bag); next_part(&walk, &part);) {
-            scale_row(part.values, whole.values, job.width, scale,
-                      call->streams && sp_fills_lines(part.values, 0, job.width));
-            if (whole.winners && part.winners)
-                memcpy(part.winners, whole.winners, bytes);
+        for (part_walk walk = walk_parts(job, call->parts, bag); next_part(&walk, &part);) {
+            if (part.winners)
+                memcpy(part.winners, record_at(&job->whole, bag).winners,
+                       job->width * sizeof *part.winners);
         }
     }
-    sp_end_streaming();
 }
 
 static uint64_t merge_bytes(const void *context, size_t index)

@@ -88,8 +88,6 @@ static void sum_bags(const sp_lookup *lookup, sp_range bags, bool streams)
         SP_ISA(sp_sum_bags)(&all);
     else
         sum_filtered(lookup, &all);
-    if (all.streams)
-        sp_end_streaming();
 }
 
 static void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahead)

@@ -2,9 +2,19 @@
 
 #include <omp.h>
 #include <stdatomic.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 /* Below this, waking the other threads takes longer than the work. */
 enum { LEAST_PARALLEL_BYTES = 128 << 10 };
+
+static void end_streaming(void)
+{
+#ifdef __x86_64__
+    _mm_sfence();
+#endif
+}
 
 static bool is_worth_threads(const sp_tasks *tasks)
 {
@@ -28,6 +38,7 @@ static void work(const sp_tasks *tasks, atomic_uint_fast64_t *next)
                 (sp_share){(uint32_t)(ticket - first), (uint32_t)count, omp_get_thread_num()});
         first += count;
     }
+    end_streaming();
 }
 
 void sp_run_tasks(const sp_tasks *tasks, int threads)
@@ -42,4 +53,5 @@ void sp_run_tasks(const sp_tasks *tasks, int threads)
         if (tasks->bytes(tasks->context, job) > 0)
             tasks->run(tasks->context, job, (sp_share){.count = 1});
     }
+    end_streaming();
 }

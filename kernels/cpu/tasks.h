@@ -31,7 +31,8 @@ typedef struct {
     uint64_t share_bytes;
 } sp_tasks;
 
-/* Results must not depend on how jobs are cut, since that depends on `threads`. */
+/* Results must not depend on how jobs are cut, since that depends on `threads`. What they write
+ * past the cache is visible on return. */
 void sp_run_tasks(const sp_tasks *tasks, int threads);
 
 #endif

@@ -91,16 +91,23 @@ SP_INLINE void sp_prefetch(const void *start, size_t bytes)
     __builtin_prefetch((const char *)start + bytes - 1);
 }
 
-/* Whether rows may be written past the cache: only whole lines are worth it. */
+/* Whether rows may be written past the cache, in order: only whole lines are worth it. */
 SP_INLINE bool sp_fills_lines(const float *rows, int64_t stride, size_t width)
 {
-    return ((uintptr_t)rows | (size_t)stride * sizeof(float) | width * sizeof(float)) %
-               SP_LINE_BYTES ==
-           0;
+    const size_t unit = (size_t)stride == width ? sizeof(sp_vector) : SP_LINE_BYTES;
+    return ((uintptr_t)rows | (size_t)stride * sizeof(float) | width * sizeof(float)) % unit == 0;
 }
 
-/* A stage that writes more than this would only push its own input out of the cache. */
-#define SP_STREAMING_BYTES (UINT64_C(4) << 20)
+/* A stage that writes more than a core's own cache holds would wait to read each line first. */
+#define SP_STREAMING_BYTES (UINT64_C(1) << 20)
+
+SP_INLINE void sp_write(float *to, sp_vector value, unsigned count, bool streams)
+{
+    if (streams)
+        sp_stream(to, value);
+    else
+        sp_store(to, value, count);
+}
 
 /* A panel is as many columns as are summed in registers. SP_FOR_PANEL calls function(n, ...) with a
  * constant n, the vectors that `columns` take, so that each n gets code of its own. */

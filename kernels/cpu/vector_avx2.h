@@ -6,10 +6,24 @@ SP_INLINE __m256i sp_first_lanes(unsigned count)
     return (__m256i)((sp_int_vector){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)count);
 }
 
+SP_INLINE __m128 sp_load_quarter(const float *from, unsigned count)
+{
+    if (count == 4)
+        return _mm_loadu_ps(from);
+    if (count == 1)
+        return (__m128)_mm_loadu_si32(from);
+    const __m128 pair = (__m128)_mm_loadu_si64(from);
+    return count == 2 ? pair : _mm_movelh_ps(pair, (__m128)_mm_loadu_si32(from + 2));
+}
+
+/* Not by mask: that waits for the cache line under the lanes left out, which nothing prefetched. */
 SP_INLINE sp_vector sp_load(const void *from, unsigned count)
 {
-    return count == SP_LANES ? _mm256_loadu_ps(from)
-                             : _mm256_maskload_ps(from, sp_first_lanes(count));
+    if (count == SP_LANES)
+        return _mm256_loadu_ps(from);
+    if (count <= 4)
+        return _mm256_zextps128_ps256(sp_load_quarter(from, count));
+    return _mm256_set_m128(sp_load_quarter((const float *)from + 4, count - 4), _mm_loadu_ps(from));
 }
 
 /* Stores the first `bytes` of 16, an even number. Masked stores are slow on AMD before Zen 4. */
@@ -72,11 +86,6 @@ SP_INLINE void sp_store_halves(void *to, shardplan_dtype dtype, sp_vector value,
 SP_INLINE void sp_stream(float *to, sp_vector value)
 {
     _mm256_stream_ps(to, value);
-}
-
-SP_INLINE void sp_end_streaming(void)
-{
-    _mm_sfence();
 }
 
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)

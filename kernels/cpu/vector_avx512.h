@@ -46,15 +46,10 @@ SP_INLINE void sp_store_halves(void *to, shardplan_dtype dtype, sp_vector value,
         _mm256_mask_storeu_epi16(to, sp_first_lanes(count), halves);
 }
 
-/* A whole, aligned vector, past the cache. Call sp_end_streaming() before others read it. */
+/* A whole, aligned vector, past the cache. Only for tasks, whose end makes it visible. */
 SP_INLINE void sp_stream(float *to, sp_vector value)
 {
     _mm512_stream_ps(to, value);
-}
-
-SP_INLINE void sp_end_streaming(void)
-{
-    _mm_sfence();
 }
 
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)

@@ -37,10 +37,6 @@ SP_INLINE void sp_stream(float *to, sp_vector value)
     sp_store(to, value, SP_LANES);
 }
 
-SP_INLINE void sp_end_streaming(void)
-{
-}
-
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)
 {
     return a * b + c;
