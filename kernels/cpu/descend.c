@@ -29,10 +29,10 @@ SP_INLINE void descend_panel(size_t vectors, shardplan_dtype dtype, const descen
     for (size_t run = 0; run < d.runs; run++) {
         const size_t later = d.rows[SP_MIN(run + ahead, d.runs - 1)];
         sp_prefetch_panel(weights + later * row_bytes, vectors, element);
-        __builtin_prefetch(weights + (later + 1) * row_bytes - 1);
+        sp_prefetch_line(weights + (later + 1) * row_bytes - 1);
         if (d.rule.type == SHARDPLAN_ROWWISE_ADAGRAD)
-            __builtin_prefetch(&d.cell.state[0][later]);
-        __builtin_prefetch(&d.visit.ids[SP_MIN(d.starts[run] + SP_BLOCK_IDS, d.visit.count - 1)]);
+            sp_prefetch_line(&d.cell.state[0][later]);
+        sp_prefetch_line(&d.visit.ids[SP_MIN(d.starts[run] + SP_BLOCK_IDS, d.visit.count - 1)]);
         sp_vector sums[SP_PANEL_VECTORS];
         SP_EACH_VECTOR (v, vectors)
             sums[v] = (sp_vector){0};

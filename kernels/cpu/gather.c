@@ -33,7 +33,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
             const char *later = rows + g.ids[SP_MIN(i + p.ahead, p.last_id)] * row_bytes;
             sp_prefetch_panel(later, vectors, element);
             if (!plain)
-                __builtin_prefetch(later + columns * element - 1);
+                sp_prefetch_line(later + columns * element - 1);
             const char *row = rows + g.ids[i] * row_bytes;
             const sp_vector weight = sp_broadcast(!plain && g.weights ? g.weights[i] : 1);
             SP_EACH_VECTOR (v, vectors) {
@@ -80,7 +80,7 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
         const char *row = rows + g.ids[i] * row_bytes;
         sp_prefetch_panel(later, vectors, element);
         if (!streams)
-            __builtin_prefetch(later + p.columns * element - 1);
+            sp_prefetch_line(later + p.columns * element - 1);
         SP_EACH_VECTOR (v, vectors) {
             const unsigned lanes = streams ? SP_LANES : sp_panel_lanes(v, vectors, p.columns);
             sp_write(out + v * SP_LANES, sp_load_stored(row, dtype, v * SP_LANES, lanes), lanes,

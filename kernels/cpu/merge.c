@@ -132,7 +132,7 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
         const float scale = job.scales ? job.scales[bag] : 1;
         sp_prefetch_panel(bytes_after(whole, ahead), vectors, sizeof *whole);
         if (!streams)
-            __builtin_prefetch(bytes_after(whole + columns - 1, ahead));
+            sp_prefetch_line(bytes_after(whole + columns - 1, ahead));
         record part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             SP_EACH_VECTOR (v, vectors) {

@@ -19,7 +19,7 @@ SP_INLINE void prefetch_row(const sp_cell *cell, shardplan_optimizer_type type, 
 {
     sp_prefetch(sp_row(cell, row), sp_row_bytes(cell));
     if (type == SHARDPLAN_ROWWISE_ADAGRAD)
-        __builtin_prefetch(cell->state[0] + row);
+        sp_prefetch_line(cell->state[0] + row);
     if (type == SHARDPLAN_ADAGRAD || type == SHARDPLAN_ADAM)
         sp_prefetch(cell->state[0] + row * cell->width, cell->width * sizeof(float));
     if (type == SHARDPLAN_ADAM)

@@ -83,12 +83,19 @@ SP_INLINE void sp_store_stored(void *row, shardplan_dtype dtype, size_t column, 
         sp_store_halves((uint16_t *)row + column, dtype, value, count);
 }
 
+/* Into the second-level cache, which has room for two or three times as many pending lines as the
+ * first. On Zen 4 that nearly doubles the rate of a gather. */
+SP_INLINE void sp_prefetch_line(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 /* Asks for every cache line under `bytes` bytes. */
 SP_INLINE void sp_prefetch(const void *start, size_t bytes)
 {
     for (size_t offset = 0; offset < bytes; offset += SP_LINE_BYTES)
-        __builtin_prefetch((const char *)start + offset);
-    __builtin_prefetch((const char *)start + bytes - 1);
+        sp_prefetch_line((const char *)start + offset);
+    sp_prefetch_line((const char *)start + bytes - 1);
 }
 
 /* Whether rows may be written past the cache, in order: only whole lines are worth it. */
@@ -156,7 +163,7 @@ SP_INLINE unsigned sp_panel_lanes(size_t v, size_t vectors, size_t columns)
 SP_INLINE void sp_prefetch_panel(const void *start, size_t vectors, size_t element_bytes)
 {
     SP_EACH_VECTOR (line, (vectors * SP_LANES * element_bytes + SP_LINE_BYTES - 1) / SP_LINE_BYTES)
-        __builtin_prefetch((const char *)start + line * SP_LINE_BYTES);
+        sp_prefetch_line((const char *)start + line * SP_LINE_BYTES);
 }
 
 #endif

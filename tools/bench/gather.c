@@ -62,6 +62,12 @@ static void list_rows(const bench_batch *batch, int64_t number, reading *list)
     }
 }
 
+/* Into the second-level cache, as the kernels do. */
+static inline __attribute__((always_inline)) void prefetch(const void *address)
+{
+    __builtin_prefetch(address, 0, 2);
+}
+
 static inline __attribute__((always_inline)) unsigned read_rows(piece p, const int64_t *rows,
                                                                 size_t row_bytes)
 {
@@ -69,19 +75,19 @@ static inline __attribute__((always_inline)) unsigned read_rows(piece p, const i
     const bool straddles = row_bytes % LINE_BYTES != 0 && LINE_BYTES % row_bytes != 0;
     unsigned seen = 0;
     for (size_t i = p.first; i < p.first + ahead && i < p.end; i++)
-        __builtin_prefetch(p.weights + (size_t)rows[i] * row_bytes);
+        prefetch(p.weights + (size_t)rows[i] * row_bytes);
     for (size_t i = p.first; i < p.end; i++) {
         const unsigned char *later =
             p.weights + (size_t)rows[i + ahead < p.end ? i + ahead : i] * row_bytes;
         const unsigned char *row = p.weights + (size_t)rows[i] * row_bytes;
 #pragma GCC unroll 8
         for (size_t byte = 0; byte < row_bytes; byte += LINE_BYTES)
-            __builtin_prefetch(later + byte);
+            prefetch(later + byte);
 #pragma GCC unroll 8
         for (size_t byte = 0; byte < row_bytes; byte += LINE_BYTES)
             seen |= row[byte];
         if (straddles) {
-            __builtin_prefetch(later + row_bytes - 1);
+            prefetch(later + row_bytes - 1);
             seen |= row[row_bytes - 1];
         }
     }
