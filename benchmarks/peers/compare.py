@@ -1,7 +1,7 @@
 """Time shardplan beside PyTorch, FBGEMM and TorchRec, and print Markdown tables.
 
-Times are milliseconds: the median of the rounds' medians, with half their range. A ratio is the
-peer's time over shardplan's.
+Times are milliseconds, and a ratio is the peer's time over shardplan's in the same round. Each
+figure is the median of the rounds, with half the range of their middle half.
 """
 
 from __future__ import annotations
@@ -16,16 +16,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import chart
-from contenders import HERE, Case, Json, race
+from contenders import HERE, Case, Json, Results, race
 
 NAMES = ["dlrm", "narrow", "long_bags"]
 WORKLOADS = [("dlrm", 0.0), ("dlrm", 1.05), ("narrow", 0.0), ("long_bags", 0.0)]
-MEASURES = [
-    ("forward, against PyTorch", "pytorch", "sgd", False),
-    ("SGD step, against PyTorch", "pytorch", "sgd", True),
-    ("forward, against FBGEMM", "fbgemm", "sgd", False),
-    ("row-wise Adagrad step, against FBGEMM", "fbgemm", "rowwise_adagrad", True),
-]
 Options = argparse.Namespace
 
 
@@ -48,20 +42,44 @@ def header(title: str, *cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
+def race_on_one_rank(
+    options: Options, name: str, zipf: float, threads: int
+) -> dict[str, tuple[Results, Results]]:
+    sgd, adagrad = (
+        Case(load(options, name, optimizer={"type": kind, "learning_rate": 0.01}), threads, zipf)
+        for kind in ("sgd", "rowwise_adagrad")
+    )
+    entries = [
+        (who, replace(case, train=train, steps=options.steps))
+        for who, case, train in [
+            ("pytorch", sgd, False),
+            ("shardplan", sgd, False),
+            ("fbgemm", adagrad, False),
+            ("shardplan", sgd, True),
+            ("pytorch", sgd, True),
+            ("shardplan", adagrad, True),
+            ("fbgemm", adagrad, True),
+        ]
+    ]
+    pytorch, forward, fbgemm, *steps = race(entries, options.rounds, options.build)
+    return {
+        "forward, against PyTorch": (forward, pytorch),
+        "SGD step, against PyTorch": (steps[0], steps[1]),
+        "forward, against FBGEMM": (forward, fbgemm),
+        "row-wise Adagrad step, against FBGEMM": (steps[2], steps[3]),
+    }
+
+
 def one_rank(options: Options) -> None:
     for threads in options.threads:
         header(f"One rank, threads: {threads}", "Workload", "Measure", "shardplan", "Peer", "Ratio")
         ratios: dict[str, dict[str, float]] = {}
         for name, zipf in (entry for entry in WORKLOADS if entry[0] in options.workloads):
             workload = f"{name}, zipf:{zipf}" if zipf else name
-            for measure, peer, optimizer, train in MEASURES:
-                plan = load(options, name, optimizer={"type": optimizer, "learning_rate": 0.01})
-                case = Case(plan, threads, zipf, train, options.steps)
-                ours, theirs = race(
-                    [("shardplan", case), (peer, case)], options.rounds, options.build
-                )
-                ratios.setdefault(workload, {})[measure] = theirs.ms / ours.ms
-                row(workload, measure, ours, theirs, f"{theirs.ms / ours.ms:.2f}")
+            for measure, (ours, theirs) in race_on_one_rank(options, name, zipf, threads).items():
+                ratio = theirs.ms / ours.ms
+                ratios.setdefault(workload, {})[measure] = ratio.median
+                row(workload, measure, ours.ms, theirs.ms, ratio)
         if options.svg and threads == options.threads[0]:
             title = f"How many times as fast shardplan is (CPU, one rank, threads: {threads})"
             options.svg.write_text(chart.draw(title, ratios), encoding="utf-8")
@@ -82,8 +100,8 @@ def floors(options: Options) -> None:
             plans = [with_tables(load(options, name), dtype=t) for t in ("fp32", "fp16", "bf16")]
             entries = [("shardplan", Case(plan, threads, steps=options.steps)) for plan in plans]
             full, *halves = race(entries, options.rounds, options.build)
-            share = full.last["gather_ms"] / full.last["forward_ms"]
-            row(name, threads, full, f"{share:.0%}", *(f"{full.ms / t.ms:.2f}" for t in halves))
+            share = (full["gather_ms"] / full.ms).median
+            row(name, threads, full.ms, f"{share:.0%}", *(full.ms / half.ms for half in halves))
 
 
 def balanced(plan: Json) -> Json:
@@ -115,27 +133,23 @@ def two_ranks(options: Options) -> None:
             "row-wise": with_tables(plan, sharding={"type": "row_wise"}),
         }
         for sharding, sharded in shardings.items():
-            for measure, train in (("forward", False), ("SGD step", True)):
+            entries = []
+            for train in (False, True):
                 case = Case(sharded, train=train, steps=options.steps)
                 alone = replace(case, plan=whole, threads=2)
-                entries = [("shardplan", case), ("torchrec", case), ("shardplan", alone)]
-                ours, theirs, threaded = race(entries, options.rounds, options.build)
-                row(
-                    name,
-                    sharding,
-                    measure,
-                    ours,
-                    theirs,
-                    f"{theirs.ms / ours.ms:.2f}",
-                    f"{threaded.ms / ours.ms:.0%}",
-                )
+                entries += [("shardplan", alone), ("shardplan", case), ("torchrec", case)]
+            results = [result.ms for result in race(entries, options.rounds, options.build)]
+            for measure, first in (("forward", 0), ("SGD step", 3)):
+                threaded, ours, theirs = results[first : first + 3]
+                share = (threaded / ours).median
+                row(name, sharding, measure, ours, theirs, theirs / ours, f"{share:.0%}")
 
 
 def serving(options: Options) -> None:
     header("A batch of one", "Workload", "shardplan", "PyTorch", "Ratio")
     case = Case(load(options, "narrow", batch_size=1), steps=2000)
     ours, theirs = race([("shardplan", case), ("pytorch", case)], options.rounds, options.build)
-    row("narrow", ours, theirs, f"{theirs.ms / ours.ms:.1f}")
+    row("narrow", ours.ms, theirs.ms, theirs.ms / ours.ms)
 
 
 def scaling(options: Options) -> None:
@@ -158,15 +172,8 @@ def scaling(options: Options) -> None:
                 for p in (plan, grown)
             ]
             forward, long_forward, step, long_step = race(entries, options.rounds, options.build)
-            memory = long_step.last["memory_bytes"] / step.last["memory_bytes"]
-            row(
-                name,
-                what,
-                *(
-                    f"{x:.1f}x"
-                    for x in (long_forward.ms / forward.ms, long_step.ms / step.ms, memory)
-                ),
-            )
+            memory = long_step["memory_bytes"] / step["memory_bytes"]
+            row(name, what, long_forward.ms / forward.ms, long_step.ms / step.ms, f"{memory.median:.1f}")
 
 
 def agreement(options: Options) -> None:
@@ -198,7 +205,7 @@ def main() -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=NAMES, default=NAMES, help="of one-rank and two-ranks"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, default=15)
     parser.add_argument("--svg", type=Path, help="also draw the first one-rank table")
     options = parser.parse_args()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import statistics
@@ -10,7 +11,7 @@ import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 HERE = Path(__file__).resolve().parent
 # Huge pages, and a malloc that keeps its memory, spare PyTorch its page faults.
@@ -20,6 +21,8 @@ PEER_ENVIRONMENT = {
     "MALLOC_MMAP_THRESHOLD_": str(1 << 36),
     "GLOO_SOCKET_IFNAME": "lo",
 }
+# A slow peer takes fewer steps, so that its turn stays close in time to the others'.
+TURN_MS, FEWEST_STEPS = 1000, 3
 Json = dict[str, Any]
 
 
@@ -31,64 +34,130 @@ class Case:
     train: bool = False
     steps: int = 20
 
+    @property
+    def ranks(self) -> int:
+        return int(self.plan["topology"]["world_size"])
+
+    @property
+    def key(self) -> str:
+        return "step_ms" if self.train else "forward_ms"
+
 
 @dataclass(frozen=True)
-class Timing:
-    """The median of several rounds' medians, and how far apart they lie."""
+class Series:
+    """One figure per round. It prints as their median, with half the range of the middle half."""
 
-    ms: float
-    spread: float
-    last: Json
+    values: list[float]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
+
+    def __truediv__(self, other: Series) -> Series:
+        return Series([mine / theirs for mine, theirs in zip(self.values, other.values)])
 
     def __str__(self) -> str:
-        rounded = f"{float(f'{self.ms:.3g}'):g}"
-        return f"{rounded} ±{self.spread:.0%}" if self.spread else rounded
+        rounded = f"{float(f'{self.median:.3g}'):g}"
+        if len(self.values) < 2:
+            return rounded
+        lower, _, upper = statistics.quantiles(self.values, n=4, method="inclusive")
+        return f"{rounded} ±{(upper - lower) / 2 / self.median:.0%}"
 
 
-def commands(
-    who: str, case: Case, path: Path, build: Path
-) -> list[tuple[list[str], dict[str, str]]]:
-    ranks = case.plan["topology"]["world_size"]
-    flags = [str(path), f"--threads={case.threads}", f"--steps={case.steps}"]
-    flags += ["--train"] if case.train else []
-    if who == "shardplan":
-        launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
-        ids = f"zipf:{case.zipf}" if case.zipf else "uniform"
-        return [([*launcher, str(build / "shardplan-bench"), *flags, f"--ids={ids}", "--json"], {})]
-    command = [sys.executable, str(HERE / "time_peer.py"), who, *flags, f"--zipf={case.zipf}"]
-    environment = PEER_ENVIRONMENT | {"OMP_NUM_THREADS": str(case.threads)}
-    if ranks == 1:
-        return [(command, environment)]
-    return [
-        (command, environment | {"RANK": str(rank), "WORLD_SIZE": str(ranks)})
-        for rank in range(ranks)
-    ]
+@dataclass(frozen=True)
+class Results:
+    case: Case
+    rounds: list[Json]
+
+    def __getitem__(self, key: str) -> Series:
+        return Series([result[key] for result in self.rounds])
+
+    @property
+    def ms(self) -> Series:
+        return self[self.case.key]
 
 
-def run_once(who: str, case: Case, build: Path) -> Json:
+def failure(who: str, messages: IO[str]) -> SystemExit:
+    messages.seek(0)
+    return SystemExit(f"{who} failed:\n{messages.read()[-2000:]}")
+
+
+def time_shardplan(case: Case, build: Path) -> Json:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as messages:
         path = Path(folder) / "plan.json"
         path.write_text(json.dumps(case.plan), encoding="utf-8")
-        processes = [
-            subprocess.Popen(
-                command, env=os.environ | more, stdout=subprocess.PIPE, stderr=messages
-            )
-            for command, more in commands(who, case, path, build)
-        ]
-        outputs = [process.communicate()[0] for process in processes]
-        if any(process.returncode for process in processes):
-            messages.seek(0)
-            raise SystemExit(f"{who} failed:\n{messages.read()[-2000:]}")
-    result: Json = json.loads(outputs[0])
+        command = ["mpirun", "-n", str(case.ranks)] if case.ranks > 1 else []
+        command += [str(build / "shardplan-bench"), str(path), "--json"]
+        command += [f"--threads={case.threads}", f"--steps={case.steps}"]
+        command += [f"--ids=zipf:{case.zipf}"] if case.zipf else []
+        command += ["--train"] if case.train else []
+        run = subprocess.run(command, stdout=subprocess.PIPE, stderr=messages, check=False)
+        if run.returncode:
+            raise failure("shardplan", messages)
+    result: Json = json.loads(run.stdout)
     return result
 
 
-def race(entries: list[tuple[str, Case]], rounds: int, build: Path) -> list[Timing]:
-    """The entries take turns, so that a slow spell of the machine hits them all."""
-    results = [[run_once(who, case, build) for who, case in entries] for _ in range(rounds)]
-    timings = []
-    for (_, case), runs in zip(entries, zip(*results)):
-        times = [run["step_ms" if case.train else "forward_ms"] for run in runs]
-        median = statistics.median(times)
-        timings.append(Timing(median, (max(times) - min(times)) / 2 / median, runs[-1]))
-    return timings
+class Peer:
+    """A peer takes long to start, so it stays, and sleeps between its turns."""
+
+    def __init__(self, who: str, case: Case, stack: contextlib.ExitStack) -> None:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        path = folder / "plan.json"
+        path.write_text(json.dumps(case.plan), encoding="utf-8")
+        command = [sys.executable, str(HERE / "time_peer.py"), who, str(path), "--serve"]
+        environment = os.environ | PEER_ENVIRONMENT | {"OMP_NUM_THREADS": str(case.threads)}
+        self.who, self.messages = who, stack.enter_context((folder / "messages").open("w+"))
+        self.step_ms: dict[tuple[bool, float], float] = {}
+        self.processes = []
+        for rank in range(case.ranks):
+            place = {"RANK": str(rank), "WORLD_SIZE": str(case.ranks)} if case.ranks > 1 else {}
+            process = subprocess.Popen(
+                [*command, f"--threads={case.threads}"],
+                env=environment | place,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self.messages,
+                bufsize=0,
+            )
+            self.processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+
+    def run(self, case: Case, steps: int) -> Json:
+        request = json.dumps({"train": case.train, "zipf": case.zipf, "steps": steps}) + "\n"
+        for process in self.processes:
+            assert process.stdin
+            with contextlib.suppress(BrokenPipeError):  # the missing answer reports it
+                process.stdin.write(request.encode())
+        assert self.processes[0].stdout
+        answer = self.processes[0].stdout.readline()
+        if not answer:
+            raise failure(self.who, self.messages)
+        result: Json = json.loads(answer)
+        return result
+
+    def time(self, case: Case) -> Json:
+        kind = (case.train, case.zipf)
+        if kind not in self.step_ms:
+            self.step_ms[kind] = self.run(case, FEWEST_STEPS)[case.key]
+        return self.run(case, max(FEWEST_STEPS, min(case.steps, int(TURN_MS / self.step_ms[kind]))))
+
+
+def race(entries: list[tuple[str, Case]], rounds: int, build: Path) -> list[Results]:
+    """The entries take short turns, so that a slow spell of the machine hits neighbours alike."""
+    results = [Results(case, []) for _, case in entries]
+    with contextlib.ExitStack() as stack:
+        peers: dict[str, Peer] = {}
+
+        def take_turn(who: str, case: Case) -> Json:
+            if who == "shardplan":
+                return time_shardplan(case, build)
+            name = json.dumps([who, case.plan, case.threads])
+            if name not in peers:
+                peers[name] = Peer(who, case, stack)
+            return peers[name].time(case)
+
+        for _ in range(rounds):
+            for (who, case), result in zip(entries, results):
+                result.rounds.append(take_turn(who, case))
+    return results

@@ -8,7 +8,9 @@ import json
 import math
 import os
 import statistics
+import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,14 @@ import torch
 import torch.distributed as dist
 from models import PEERS, Batch, Model, Table
 
-WARM_UP_STEPS = 4
+MOST_WARM_UP_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Turn:
+    train: bool
+    zipf: float
+    steps: int
 
 
 def read_tables(plan: dict[str, Any]) -> list[Table]:
@@ -58,22 +67,23 @@ def draw_batch(tables: list[Table], bags: int, zipf: float) -> Batch:
 
 
 def time_steps(
-    model: Model, tables: list[Table], bags: int, options: argparse.Namespace
+    model: Model, tables: list[Table], bags: int, turn: Turn, options: argparse.Namespace
 ) -> list[float]:
-    gradient = torch.randn(bags, sum(t.width for t in tables)) / 1000
-    times = torch.zeros(WARM_UP_STEPS + options.steps, dtype=torch.float64)
+    gradient = torch.randn(bags, sum(t.width for t in tables)).div_(1000) if turn.train else None
+    warm_up_steps = min(MOST_WARM_UP_STEPS, turn.steps // 3)
+    times = torch.zeros(warm_up_steps + turn.steps, dtype=torch.float64)
     wait = torch.cuda.synchronize if options.cuda else lambda: None
     # FBGEMM's operator and TorchRec's exchanges refuse inference mode.
     lookups_only = torch.inference_mode if options.peer == "pytorch" else torch.no_grad
-    with torch.enable_grad() if options.train else lookups_only():
+    with torch.enable_grad() if turn.train else lookups_only():
         for step in range(len(times)):
-            prepared = model.prepare(draw_batch(tables, bags, options.zipf))
+            prepared = model.prepare(draw_batch(tables, bags, turn.zipf))
             if dist.is_initialized():
                 dist.barrier()
             wait()
             start = time.perf_counter()
             output = model.forward(prepared)
-            if options.train:
+            if turn.train:
                 output.backward(gradient)
                 model.update()
             wait()
@@ -81,7 +91,7 @@ def time_steps(
             del output
     if dist.is_initialized():
         dist.all_reduce(times, dist.ReduceOp.MAX)
-    return list(times[WARM_UP_STEPS:].tolist())
+    return list(times[warm_up_steps:].tolist())
 
 
 def main() -> None:
@@ -93,6 +103,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--cuda", action="store_true", help="for pytorch, on one rank")
+    parser.add_argument(
+        "--serve", action="store_true", help="take train, zipf and steps from JSON lines of input"
+    )
     options = parser.parse_args()
     if options.cuda:
         torch.set_default_device("cuda")
@@ -109,11 +122,14 @@ def main() -> None:
     plan = json.loads(options.plan.read_text(encoding="utf-8"))
     tables = read_tables(plan)
     model = PEERS[options.peer](tables, plan["optimizer"]["type"])
-    times = time_steps(model, tables, plan["batch_size"], options)
-    lower, median, upper = statistics.quantiles(times, n=4)
-    name = "step" if options.train else "forward"
-    if rank == 0:
-        print(json.dumps({f"{name}_ms": median, f"{name}_quartiles_ms": [lower, upper]}))
+    requested = (Turn(**json.loads(line)) for line in sys.stdin)
+    for turn in requested if options.serve else [Turn(options.train, options.zipf, options.steps)]:
+        times = time_steps(model, tables, plan["batch_size"], turn, options)
+        lower, median, upper = statistics.quantiles(times, n=4)
+        name = "step" if turn.train else "forward"
+        result = {f"{name}_ms": median, f"{name}_quartiles_ms": [lower, upper]}
+        if rank == 0:
+            print(json.dumps(result), flush=True)
     if dist.is_initialized():
         dist.barrier()
         dist.destroy_process_group()
