@@ -8,7 +8,7 @@ CPU_KERNELS = \
 	kernels/cpu/arrays.c kernels/cpu/bags.h kernels/cpu/descend.c kernels/cpu/descend.h \
 	kernels/cpu/gather.c kernels/cpu/gather.h \
 	kernels/cpu/gradients.c kernels/cpu/gradients.h kernels/cpu/isa.h kernels/cpu/kernels.c \
-	kernels/cpu/merge.c kernels/cpu/pool.c kernels/cpu/rules.c kernels/cpu/rules.h \
+	kernels/cpu/merge.c kernels/cpu/pool.c kernels/cpu/rules.c kernels/cpu/prefetch.h kernels/cpu/rules.h \
 	kernels/cpu/scatter.c kernels/cpu/survey.c kernels/cpu/vector.h kernels/cpu/visit.c
 
 noinst_LTLIBRARIES += libportable.la

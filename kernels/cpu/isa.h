@@ -32,10 +32,4 @@ SP_INLINE char *sp_row(const sp_cell *cell, size_t row)
     return (char *)cell->weights + row * sp_row_bytes(cell);
 }
 
-/* How many rows ahead to prefetch: enough bytes to cover memory's latency, within the cache. */
-SP_INLINE uint32_t sp_rows_ahead(size_t row_bytes)
-{
-    return (uint32_t)(8192 / SP_MAX(row_bytes, SP_LINE_BYTES) + 1);
-}
-
 #endif

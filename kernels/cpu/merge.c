@@ -86,12 +86,6 @@ typedef struct {
     size_t column, columns;
 } panel;
 
-/* An address that may lie past its array, for a prefetch. */
-SP_INLINE const void *bytes_after(const float *start, size_t bytes)
-{
-    return (const void *)((uintptr_t)start + bytes); /* NOLINT(performance-no-int-to-ptr) */
-}
-
 /* These loops keep off the stack: a store there would queue behind those that miss the cache. */
 SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
 {
@@ -105,7 +99,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
         record part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             const float *row = part.values + p.column;
-            sp_prefetch_panel(bytes_after(row, PART_BYTES_AHEAD), vectors, sizeof *row);
+            sp_prefetch_panel(sp_bytes_after(row, PART_BYTES_AHEAD), vectors, sizeof *row);
             SP_EACH_VECTOR (v, vectors)
                 sums[v] += sp_load(row + v * SP_LANES, sp_panel_lanes(v, vectors, columns));
         }
@@ -130,9 +124,9 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
     for (int64_t bag = p.first_bag; bag < p.end_bag; bag++) {
         const float *whole = job.whole.values + bag * job.whole.stride + p.column;
         const float scale = job.scales ? job.scales[bag] : 1;
-        sp_prefetch_panel(bytes_after(whole, ahead), vectors, sizeof *whole);
+        sp_prefetch_panel(sp_bytes_after(whole, ahead), vectors, sizeof *whole);
         if (!streams)
-            sp_prefetch_line(bytes_after(whole + columns - 1, ahead));
+            sp_prefetch_line(sp_bytes_after(whole + columns - 1, ahead));
         record part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             SP_EACH_VECTOR (v, vectors) {

@@ -1,6 +1,7 @@
 #include "kernels/cpu/sort.h"
 
 #include "kernels/cpu/bags.h"
+#include "kernels/cpu/prefetch.h"
 
 #include <string.h>
 
@@ -99,8 +100,12 @@ static void sort_by_digit(const sp_sorted_id *from, sp_sorted_id *to, size_t cou
         starts[digit] = start;
         start += size;
     }
-    for (size_t i = 0; i < count; i++)
-        to[starts[(from[i] - base) >> shift & mask]++] = from[i];
+    for (size_t i = 0; i < count; i++) {
+        const sp_sorted_id id = from[i];
+        sp_sorted_id *place = &to[starts[(id - base) >> shift & mask]++];
+        *place = id;
+        sp_prefetch_line(sp_bytes_after(place, SP_LINE_BYTES));
+    }
 }
 
 void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visit *visit,

@@ -5,10 +5,9 @@
 #define SP_KERNELS_CPU_VECTOR_H
 
 #include "base/half.h"
+#include "kernels/cpu/prefetch.h"
 
 #include <math.h>
-
-#define SP_INLINE static inline __attribute__((always_inline))
 
 #if defined(SP_USE_AVX512)
 #define SP_LANES 16
@@ -59,8 +58,6 @@ SP_INLINE sp_int_vector sp_round_to_bf16(sp_vector value)
 #include "kernels/cpu/vector_portable.h"
 #endif
 
-enum { SP_LINE_BYTES = 64 };
-
 SP_INLINE unsigned sp_lanes_at(size_t column, size_t width)
 {
     return (unsigned)SP_MIN(width - column, (size_t)SP_LANES);
@@ -81,21 +78,6 @@ SP_INLINE void sp_store_stored(void *row, shardplan_dtype dtype, size_t column, 
         sp_store((float *)row + column, value, count);
     else
         sp_store_halves((uint16_t *)row + column, dtype, value, count);
-}
-
-/* Into the second-level cache, which has room for two or three times as many pending lines as the
- * first. On Zen 4 that nearly doubles the rate of a gather. */
-SP_INLINE void sp_prefetch_line(const void *address)
-{
-    __builtin_prefetch(address, 0, 2);
-}
-
-/* Asks for every cache line under `bytes` bytes. */
-SP_INLINE void sp_prefetch(const void *start, size_t bytes)
-{
-    for (size_t offset = 0; offset < bytes; offset += SP_LINE_BYTES)
-        sp_prefetch_line((const char *)start + offset);
-    sp_prefetch_line((const char *)start + bytes - 1);
 }
 
 /* Whether rows may be written past the cache, in order: only whole lines are worth it. */
