@@ -1,5 +1,5 @@
 /* Fitting a profile to timings. On evenly loaded ranks a stage's time is linear in the profile, so
- * this is least squares, on errors relative to the timings. */
+ * this is least squares, on errors relative to the timings, for each of a few warm factors. */
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "planner/search/format.h"
@@ -44,7 +44,8 @@ static bool split_by_unit(const shardplan_plan *plan, const sp_hardware *built_i
 {
     bool done = true;
     for (int unit = 0; done && unit < SP_UNIT_COUNT; unit++) {
-        sp_hardware alone = {.cache_bytes = built_in->cache_bytes};
+        sp_hardware alone = *built_in;
+        memset(alone.seconds, 0, sizeof alone.seconds);
         alone.seconds[unit] = built_in->seconds[unit];
         const sp_model model = sp_model_of(plan, &alone);
         sp_tally tally;
@@ -77,8 +78,9 @@ static void add_equations(const equation *stages, double normal[][SP_UNIT_COUNT 
     }
 }
 
-/* By coordinate descent, which keeps every time positive. */
-static void solve(double normal[][SP_UNIT_COUNT + 1], sp_hardware *hardware)
+/* By coordinate descent, which keeps every time positive. Returns the sum of squared errors, less a
+ * part that depends on the timings alone. */
+static double solve(double normal[][SP_UNIT_COUNT + 1], sp_hardware *hardware)
 {
     double factors[SP_UNIT_COUNT];
     for (int i = 0; i < SP_UNIT_COUNT; i++)
@@ -93,8 +95,14 @@ static void solve(double normal[][SP_UNIT_COUNT + 1], sp_hardware *hardware)
             factors[i] = SP_MAX(rest / (normal[i][i] + pull), LEAST_FACTOR);
         }
     }
-    for (int i = 0; i < SP_UNIT_COUNT; i++)
+    double misfit = 0;
+    for (int i = 0; i < SP_UNIT_COUNT; i++) {
         hardware->seconds[i] *= factors[i];
+        misfit -= 2 * factors[i] * normal[i][SP_UNIT_COUNT];
+        for (int j = 0; j < SP_UNIT_COUNT; j++)
+            misfit += factors[i] * normal[i][j] * factors[j];
+    }
+    return misfit;
 }
 
 static shardplan_status read_timings(const void *theirs, size_t count, size_t element_size,
@@ -118,29 +126,58 @@ static shardplan_status read_timings(const void *theirs, size_t count, size_t el
     return SHARDPLAN_OK;
 }
 
-/* Takes the timings plan by plan, and clears each plan that it has taken. */
-static shardplan_status fit(shardplan_timing *timings, size_t count, char **text,
-                            shardplan_error **error)
+/* Sums the timings of plan timings[first] by stage. False if an earlier timing has that plan. */
+static bool sum_timings(const shardplan_timing *timings, size_t count, size_t first,
+                        equation *stages)
 {
-    sp_hardware hardware = sp_default_hardware(timings[0].plan->device);
+    for (size_t i = 0; i < count; i++) {
+        const int stage =
+            timings[i].plan == timings[first].plan ? find_stage(timings[i].stage) : -1;
+        if (stage < 0)
+            continue;
+        if (i < first)
+            return false;
+        stages[stage].seconds += timings[i].seconds;
+    }
+    return true;
+}
+
+/* Fits the times of `hardware`, and keeps the rest. False if memory runs out. */
+static bool fit_times(const shardplan_timing *timings, size_t count, sp_hardware *hardware,
+                      double *misfit)
+{
     double normal[SP_UNIT_COUNT][SP_UNIT_COUNT + 1] = {0};
     for (size_t first = 0; first < count; first++) {
-        const shardplan_plan *plan = timings[first].plan;
         equation stages[SP_STAGES] = {0};
-        if (!plan)
+        if (!sum_timings(timings, count, first, stages))
             continue;
-        for (size_t i = first; i < count; i++) {
-            const int stage = find_stage(timings[i].stage);
-            if (timings[i].plan == plan && stage >= 0) {
-                stages[stage].seconds += timings[i].seconds;
-                timings[i].plan = NULL;
-            }
-        }
-        if (!split_by_unit(plan, &hardware, stages))
-            return sp_out_of_memory(error, "the profile");
+        if (!split_by_unit(timings[first].plan, hardware, stages))
+            return false;
         add_equations(stages, normal);
     }
-    solve(normal, &hardware);
+    *misfit = solve(normal, hardware);
+    return true;
+}
+
+static shardplan_status fit(const shardplan_timing *timings, size_t count, char **text,
+                            shardplan_error **error)
+{
+    static const double warm_factors[] = {0.15, 0.25, 0.35, 0.5, 0.65, 0.8, 1};
+    const sp_hardware built_in = sp_default_hardware(timings[0].plan->device);
+    sp_hardware hardware = built_in;
+    double least = INFINITY;
+    for (size_t i = 0; i < SP_COUNT(warm_factors); i++) {
+        sp_hardware trial = built_in;
+        trial.warm_factor = warm_factors[i];
+        double misfit;
+        if (!fit_times(timings, count, &trial, &misfit))
+            return sp_out_of_memory(error, "the profile");
+        misfit += PULL * fabs(trial.warm_factor - built_in.warm_factor);
+        if (misfit < least) {
+            least = misfit;
+            hardware = trial;
+        }
+    }
     sp_text out = {0};
     sp_write_hardware(&out, &hardware,
                       "Fitted to measured times; what they do not show is built in.");

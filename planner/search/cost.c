@@ -5,6 +5,8 @@
 
 /* Small collectives by which the ranks agree, and learn the sizes of messages. */
 enum { ROUTE_AGREEMENTS = 3 };
+/* In a matrix of this many caches, half of the misses also miss in the page tables. */
+enum { PAGE_TABLE_REACH = 32 };
 
 /* What a shard meets in a step, over its table's features and all who ask. */
 typedef struct {
@@ -29,7 +31,7 @@ static double coldness_of(const sp_model *model)
         bytes += (double)plan->batch_size * (double)table->columns * (rows + bags);
     }
     const double fill = SP_MIN(bytes / SP_MAX(model->hardware.cache_bytes, 1), 1);
-    return SP_MAX(fill * fill, 0.25);
+    return SP_MAX(fill * fill, model->hardware.warm_factor);
 }
 
 sp_model sp_model_of(const shardplan_plan *plan, const sp_hardware *hardware)
@@ -56,6 +58,18 @@ static double distinct_rows(double rows, double reads)
     return reads / (x + 1 / (1 + x / 2 + x * x / 6));
 }
 
+/* A scattered piece of less than a line costs as much as the line. */
+static double moved_bytes(const sp_hardware *hardware, double bytes)
+{
+    return SP_MAX(bytes, hardware->line_bytes);
+}
+
+static double walk_seconds(const sp_hardware *hardware, double whole_bytes)
+{
+    return hardware->seconds[SP_PAGE_WALK] * whole_bytes /
+           (whole_bytes + PAGE_TABLE_REACH * hardware->cache_bytes);
+}
+
 /* The mean time of one read, `row_bytes` wide, of a matrix that is `whole_bytes` large. A row's
  * first read misses the cache, and so do later ones as far as the matrix passes it. */
 static double read_seconds(const sp_hardware *hardware, double rows, double reads,
@@ -64,9 +78,11 @@ static double read_seconds(const sp_hardware *hardware, double rows, double read
     const double *unit = hardware->seconds;
     const double first = reads > 0 ? distinct_rows(rows, reads) / reads : 1;
     const double evicted = 1 - hardware->cache_bytes / SP_MAX(whole_bytes, hardware->cache_bytes);
-    return unit[SP_POOLED_ID] + row_bytes * unit[SP_CACHED_BYTE] +
+    const double bytes = moved_bytes(hardware, row_bytes);
+    return unit[SP_POOLED_ID] + bytes * unit[SP_CACHED_BYTE] +
            (first + (1 - first) * evicted) *
-               (unit[SP_GATHERED_ROW] + row_bytes * unit[SP_GATHERED_BYTE]);
+               (unit[SP_GATHERED_ROW] + bytes * unit[SP_GATHERED_BYTE] +
+                walk_seconds(hardware, whole_bytes));
 }
 
 static void send(const sp_model *model, sp_cost_stage stage, double host_bytes,
@@ -145,8 +161,13 @@ static void rewrite_rows(const sp_model *model, const sp_table *table, double na
     const double *unit = model->hardware.seconds;
     const shardplan_optimizer_type type = table->optimizer.type;
     const double state = sp_state_count(type) * (type == SHARDPLAN_ROWWISE_ADAGRAD ? 1 : columns);
-    const double bytes = columns * (double)sp_dtype_bytes(table->dtype) + state * sizeof(float);
-    cost->seconds[SP_COST_UPDATE] += named * (unit[SP_UPDATED_ROW] + bytes * unit[SP_UPDATED_BYTE]);
+    const double element = (double)sp_dtype_bytes(table->dtype);
+    const double bytes = columns * element + state * sizeof(float);
+    const double walk =
+        walk_seconds(&model->hardware, (double)table->rows * (double)table->columns * element);
+    cost->seconds[SP_COST_UPDATE] +=
+        named * (unit[SP_UPDATED_ROW] + walk +
+                 moved_bytes(&model->hardware, bytes) * unit[SP_UPDATED_BYTE]);
     cost->updated_bytes += named * bytes;
 }
 
@@ -174,7 +195,8 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     if (table->max_norm > 0) {
         cost.seconds[SP_COST_POOL] +=
             copies * asked.ids * unit[SP_SORTED_ID] +
-            named * (unit[SP_UPDATED_ROW] + columns * element * unit[SP_UPDATED_BYTE]);
+            named * (unit[SP_UPDATED_ROW] +
+                     moved_bytes(hardware, columns * element) * unit[SP_UPDATED_BYTE]);
         if (is_split)
             sum_across_columns(model, shape, SP_COST_POOL, row_sums, &cost);
     }
@@ -202,22 +224,29 @@ static void all_reduce(const sp_model *model, const sp_table *table, sp_cost *co
     cost->extras |= SP_ALL_REDUCES;
 }
 
-/* The time to turn one feature's partial bags into its output, or its gradient into theirs. */
-static double combine_seconds(const sp_model *model, const sp_table *table, const sp_cut *cut,
-                              sp_route route, const sp_flow *flow, double bags)
+/* Adds the time to turn one feature's partial bags into its output. */
+static void combine(const sp_model *model, const sp_table *table, const sp_cut *cut, sp_route route,
+                    const sp_flow *flow, double bags, sp_cost *cost)
 {
     const shardplan_plan *plan = model->plan;
-    const double *unit = model->hardware.seconds;
+    const sp_hardware *hardware = &model->hardware;
+    const double *unit = hardware->seconds;
     const double at_home = (double)plan->local_size / plan->world_size;
+    const double width = (double)table->columns, pieces = (double)cut->column_bands;
     double partials = (double)cut->row_bands;
     if (route == SP_ROUTE_MASKED)
         partials = at_home * partials + (1 - at_home) * (double)cut->hosts;
-    const double bytes =
-        (partials * flow->column_bytes + bags * sizeof(float)) * (double)table->columns;
-    const double seconds = bytes * unit[SP_COPIED_BYTE] +
-                           partials * flow->bags * (double)cut->column_bands * unit[SP_BAG];
+    const double reads = partials * (flow->column_bytes * width * unit[SP_COPIED_BYTE] +
+                                     flow->bags * pieces * unit[SP_BAG]);
+    const double copies = bags * width * sizeof(float) * unit[SP_COPIED_BYTE];
+    /* To write part of a line, memory must read it first. */
+    const double rewrites = width * sizeof(float) < pieces * hardware->line_bytes
+                                ? bags * pieces * hardware->line_bytes * unit[SP_UPDATED_BYTE]
+                                : 0;
     /* An owner pools uncut rows straight into its own output. */
-    return cut->row_bands == 1 ? seconds * (1 - 1.0 / plan->world_size) : seconds;
+    const double own = cut->row_bands == 1 ? 1.0 / plan->world_size : 0;
+    cost->seconds[SP_COST_POOL] += own * rewrites;
+    cost->seconds[SP_COST_COMBINE] += (1 - own) * (reads + copies + rewrites);
 }
 
 sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape)
@@ -242,7 +271,7 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
             (route == SP_ROUTE_BUCKETIZED ? ids * unit[SP_BUCKETIZED_ID] : 0) +
             shards * (unit[SP_LIST] + flow.list_bytes * unit[SP_COPIED_BYTE]);
         if (!cut->replicated)
-            cost.seconds[SP_COST_COMBINE] += combine_seconds(model, table, cut, route, &flow, bags);
+            combine(model, table, cut, route, &flow, bags, &cost);
         if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands &&
             plan->local_size < plan->world_size)
             cost.extras |= SP_RELAYS;

@@ -17,11 +17,11 @@ enum { CPU, A100, H100, BUILT_IN_COUNT };
 
 static const struct {
     const char *name, *origin;
-    double cache_bytes;
+    double cache_bytes, line_bytes;
 } built_in[BUILT_IN_COUNT] = {
-    {"cpu", "typical of one server core per rank", 16 << 20},
-    {"a100", "from data sheets and estimates, not measured", 40 << 20},
-    {"h100", "from data sheets and estimates, not measured", 50 << 20},
+    {"cpu", "typical of one server core per rank", 16 << 20, 64},
+    {"a100", "from data sheets and estimates, not measured", 40 << 20, 32},
+    {"h100", "from data sheets and estimates, not measured", 50 << 20, 32},
 };
 
 /* The GPUs are the SXM 80 GB models, each with its own 200 or 400 Gb/s network port. Their copy,
@@ -43,6 +43,7 @@ static const struct {
     [SP_SORTED_ID] = {"sort_id_ns", NS, {6, 0.06, 0.04}},
     [SP_GATHERED_ROW] = {"gather_row_ns", NS, {2, 0.016, 0.01}},
     [SP_UPDATED_ROW] = {"update_row_ns", NS, {3, 0.032, 0.02}},
+    [SP_PAGE_WALK] = {"page_walk_ns", NS, {5, 0.008, 0.005}},
     [SP_BAG] = {"bag_ns", NS, {1, 0.008, 0.005}},
     [SP_LIST] = {"list_ns", NS, {50, 10, 10}},
     [SP_LAUNCH] = {"launch_us", US, {2, 10, 10}},
@@ -64,7 +65,9 @@ static sp_hardware built_in_hardware(int index)
 {
     sp_hardware hardware = {.name = built_in[index].name,
                             .origin = built_in[index].origin,
-                            .cache_bytes = built_in[index].cache_bytes};
+                            .cache_bytes = built_in[index].cache_bytes,
+                            .line_bytes = built_in[index].line_bytes,
+                            .warm_factor = 0.25};
     for (int unit = 0; unit < SP_UNIT_COUNT; unit++)
         hardware.seconds[unit] = to_seconds(unit, units[unit].values[index]);
     return hardware;
@@ -90,10 +93,21 @@ static shardplan_status refuse_key(const char *path, const char *key, shardplan_
     for (int unit = 0; unit < SP_UNIT_COUNT; unit++)
         sp_text_printf(&known, ", %s", units[unit].key);
     sp_add_fault(error, SHARDPLAN_INVALID,
-                 "%s: unknown key \"%s\"; allowed: version, description, base, cache_bytes%s", path,
-                 key, known.failed ? ", ..." : known.data);
+                 "%s: unknown key \"%s\"; allowed: version, description, base, cache_bytes, "
+                 "line_bytes, warm_factor%s",
+                 path, key, known.failed ? ", ..." : known.data);
     free(known.data);
     return SHARDPLAN_INVALID;
+}
+
+/* The figures that are no times. */
+static double *find_plain_figure(sp_hardware *hardware, const char *key)
+{
+    if (strcmp(key, "cache_bytes") == 0)
+        return &hardware->cache_bytes;
+    if (strcmp(key, "line_bytes") == 0)
+        return &hardware->line_bytes;
+    return strcmp(key, "warm_factor") == 0 ? &hardware->warm_factor : NULL;
 }
 
 static shardplan_status read_figure(const char *path, const char *key, const json_t *value,
@@ -102,16 +116,18 @@ static shardplan_status read_figure(const char *path, const char *key, const jso
     int unit = 0;
     while (unit < SP_UNIT_COUNT && strcmp(key, units[unit].key) != 0)
         unit++;
-    if (unit == SP_UNIT_COUNT && strcmp(key, "cache_bytes") != 0)
+    double *plain = find_plain_figure(hardware, key);
+    if (unit == SP_UNIT_COUNT && !plain)
         return refuse_key(path, key, error);
     const double number = json_number_value(value);
+    const double most = plain == &hardware->warm_factor ? 1 : MOST_VALUE;
     if (!json_is_number(value))
         return sp_fail(error, SHARDPLAN_INVALID, "%s: %s is not a number", path, key);
-    if (number < LEAST_VALUE || number > MOST_VALUE)
+    if (number < LEAST_VALUE || number > most)
         return sp_fail(error, SHARDPLAN_INVALID, "%s: %s is %g; allowed: %g to %g", path, key,
-                       number, LEAST_VALUE, MOST_VALUE);
-    if (unit == SP_UNIT_COUNT)
-        hardware->cache_bytes = number;
+                       number, LEAST_VALUE, most);
+    if (plain)
+        *plain = number;
     else
         hardware->seconds[unit] = to_seconds(unit, number);
     return SHARDPLAN_OK;
@@ -202,5 +218,8 @@ void sp_write_hardware(sp_text *text, const sp_hardware *hardware, const char *d
         sp_text_printf(text, "  \"%s\": %s,\n", units[unit].key,
                        sp_format_decimal(SP_MAX(value, LEAST_VALUE), value < 1 ? 6 : 2).text);
     }
-    sp_text_printf(text, "  \"cache_bytes\": %.0f\n}\n", hardware->cache_bytes);
+    sp_text_printf(text, "  \"warm_factor\": %s,\n",
+                   sp_format_decimal(hardware->warm_factor, 2).text);
+    sp_text_printf(text, "  \"cache_bytes\": %.0f,\n  \"line_bytes\": %.0f\n}\n",
+                   hardware->cache_bytes, hardware->line_bytes);
 }

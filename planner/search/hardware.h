@@ -19,6 +19,7 @@ typedef enum {
     SP_SORTED_ID,
     SP_GATHERED_ROW, /* the part of a cache miss that does not grow with the row */
     SP_UPDATED_ROW,
+    SP_PAGE_WALK, /* to find a row whose page tables have left the cache too */
     SP_BAG,
     SP_LIST, /* one feature's ids, from one rank to one shard */
     SP_LAUNCH,
@@ -31,6 +32,8 @@ typedef struct {
     const char *name;   /* of a built-in profile, or the plan's name for the file */
     const char *origin; /* where the figures come from */
     double cache_bytes;
+    double line_bytes;  /* the least that memory moves */
+    double warm_factor; /* what is left of a stage's memory time if the whole step fits the cache */
     double seconds[SP_UNIT_COUNT];
 } sp_hardware;
 

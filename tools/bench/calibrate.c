@@ -16,14 +16,18 @@ typedef struct {
     int64_t tables, batch_size;
 } probe;
 
-enum { LARGE = 64 << 20, SMALL = 256 << 10 };
+enum { VAST = 512 << 20, LARGE = 64 << 20, SMALL = 256 << 10 };
 /* A GPU needs larger tables to pass its cache, and larger batches to be busy. */
 enum { CUDA_SCALE = 4 };
 
 /* Counts and sizes are per rank. */
 static const probe probes[] = {
+    {SHARDPLAN_TABLE_WISE, VAST, 16, 1, 2, 16384},
+    {SHARDPLAN_TABLE_WISE, VAST, 64, 8, 1, 8192},
     {SHARDPLAN_TABLE_WISE, LARGE, 128, 1, 8, 4096},
     {SHARDPLAN_TABLE_WISE, LARGE, 128, 16, 8, 2048},
+    {SHARDPLAN_TABLE_WISE, LARGE, 128, 1, 4, 256},
+    {SHARDPLAN_TABLE_WISE, LARGE, 32, 2, 4, 1024},
     {SHARDPLAN_TABLE_WISE, LARGE, 16, 1, 8, 4096},
     {SHARDPLAN_TABLE_WISE, LARGE, 16, 16, 8, 2048},
     {SHARDPLAN_TABLE_WISE, LARGE, 64, 40, 4, 2048},
@@ -35,6 +39,9 @@ static const probe probes[] = {
     {SHARDPLAN_ROW_WISE, LARGE, 16, 1, 8, 4096},
     {SHARDPLAN_ROW_WISE, LARGE, 128, 1, 8, 4096},
     {SHARDPLAN_ROW_WISE, LARGE, 64, 32, 4, 2048},
+    {SHARDPLAN_ROW_WISE, LARGE, 32, 1, 4, 2048},
+    {SHARDPLAN_COLUMN_WISE, LARGE, 16, 1, 8, 4096},
+    {SHARDPLAN_COLUMN_WISE, LARGE, 128, 4, 4, 2048},
     {SHARDPLAN_DATA_PARALLEL, SMALL, 16, 1, 8, 4096},
     {SHARDPLAN_DATA_PARALLEL, SMALL, 128, 4, 8, 2048},
 };
@@ -56,6 +63,8 @@ static void add_table(shardplan_builder *builder, const probe *shape, int64_t sc
         shardplan_table_wise(builder, name, (int)(index % ranks));
     else if (shape->sharding == SHARDPLAN_ROW_WISE)
         shardplan_row_wise(builder, name, 0, NULL, NULL);
+    else if (shape->sharding == SHARDPLAN_COLUMN_WISE)
+        shardplan_column_wise(builder, name, 0, NULL, NULL);
     else
         shardplan_data_parallel(builder, name);
 }
