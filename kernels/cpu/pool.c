@@ -11,8 +11,8 @@ typedef struct {
 } pool_call;
 
 typedef struct {
-    uint32_t ids[WINDOW_IDS], offsets[WINDOW_BAGS + 1];
-    float weights[WINDOW_IDS];
+    uint32_t ids[WINDOW_IDS + SP_LANES], offsets[WINDOW_BAGS + 1];
+    float weights[WINDOW_IDS + SP_LANES];
 } window;
 
 /* Appends those of ids `from` to `to` that take part, after the `kept` that the window has. */
@@ -20,12 +20,15 @@ static uint32_t filter(const sp_lookup *lookup, uint32_t from, uint32_t to, wind
                        uint32_t kept)
 {
     const sp_lookup l = *lookup;
-    for (uint32_t i = from; i < to; i++) {
-        const uint32_t row = l.list.ids[i] - l.first_row;
-        w->ids[kept] = row;
+    for (uint32_t i = from; i < to; i += SP_LANES) {
+        const unsigned count = sp_lanes_at(i, to);
+        sp_prefetch_line(sp_bytes_after(l.list.ids + i, sizeof w->ids));
+        const sp_bit_vector rows = (sp_bit_vector)sp_load(l.list.ids + i, count) - l.first_row;
+        const unsigned chosen =
+            sp_lane_bits((rows < l.cell.rows) & (rows != l.padding)) & ((1U << count) - 1);
         if (l.list.weights)
-            w->weights[kept] = l.list.weights[i];
-        kept += sp_takes_part(&l, row);
+            sp_store_chosen(w->weights + kept, sp_load(l.list.weights + i, count), chosen);
+        kept += sp_store_chosen(w->ids + kept, (sp_vector)rows, chosen);
     }
     return kept;
 }

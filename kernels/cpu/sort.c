@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4 };
+enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4, ID_BYTES_AHEAD = 2048, PENDING_IDS = 512 };
 
 static void write_terms(const sp_lookup *lookup, sp_term *terms, const uint32_t **winners)
 {
@@ -51,35 +51,54 @@ static uint32_t count_within(const sp_lookup *lookups, uint32_t count, row_range
     return within;
 }
 
+/* Ids from another rank lie in small pages, where the processor's own prefetch starts late. */
+static uint32_t row_at(const sp_lookup *lookup, size_t i)
+{
+    sp_prefetch_line(sp_bytes_after(lookup->list.ids + i, ID_BYTES_AHEAD));
+    return lookup->list.ids[i] - lookup->first_row;
+}
+
+static sp_sorted_id *list_all_ids(const sp_lookup *lookup, uint32_t first_term, sp_sorted_id *out)
+{
+    const sp_lookup l = *lookup;
+    const uint32_t *offsets = sp_has_term_per_id(&l) ? NULL : l.list.offsets;
+    for (uint32_t term = 0, i = 0; offsets && term < l.list.bags; term++) {
+        for (const uint32_t end = offsets[term + 1]; i < end; i++)
+            out[i] = (uint64_t)row_at(&l, i) << 32 | (first_term + term);
+    }
+    const size_t single_ids = offsets ? 0 : l.list.count;
+#pragma omp simd
+    for (size_t i = 0; i < single_ids; i++)
+        out[i] = (uint64_t)(l.list.ids[i] - l.first_row) << 32 | (first_term + i);
+    return out + l.list.count;
+}
+
 /* Lists the lookup's ids within the range, and returns where the next would go. */
 static sp_sorted_id *list_ids(const sp_lookup *lookup, uint32_t first_term, row_range range,
                               sp_sorted_id *out)
 {
     const sp_lookup l = *lookup;
+    if (l.all_inside && l.padding == SP_NONE && range.rows == l.cell.rows)
+        return list_all_ids(lookup, first_term, out);
     const uint32_t *offsets = sp_has_term_per_id(&l) ? NULL : l.list.offsets;
     const uint32_t terms = sp_term_count(&l);
-    if (l.all_inside && l.padding == SP_NONE && range.rows == l.cell.rows) {
-        for (uint32_t term = 0, i = 0; offsets && term < terms; term++) {
-            for (const uint32_t end = offsets[term + 1]; i < end; i++)
-                out[i] = (uint64_t)(l.list.ids[i] - l.first_row) << 32 | (first_term + term);
-        }
-        const size_t single_ids = offsets ? 0 : terms;
-#pragma omp simd
-        for (size_t i = 0; i < single_ids; i++)
-            out[i] = (uint64_t)(l.list.ids[i] - l.first_row) << 32 | (first_term + i);
-        return out + l.list.count;
-    }
-    sp_sorted_id unwanted; /* not *out, which past the end is another share's */
+    /* Unwanted ids are written too, and the place after this share's last is another's. */
+    sp_sorted_id pending[PENDING_IDS];
+    size_t count = 0;
     for (uint32_t term = 0, i = 0; term < terms; term++) {
         for (const uint32_t end = sp_bag_start(offsets, term + 1); i < end; i++) {
-            const uint32_t row = l.list.ids[i] - l.first_row;
-            const bool wanted = (row - range.first_row < range.rows) & (row != l.padding);
-            sp_sorted_id *const places[] = {&unwanted, out};
-            *places[wanted] = (uint64_t)row << 32 | (first_term + term);
-            out += wanted;
+            const uint32_t row = row_at(&l, i);
+            pending[count] = (uint64_t)row << 32 | (first_term + term);
+            count += (row - range.first_row < range.rows) & (row != l.padding);
+            if (count == PENDING_IDS) {
+                memcpy(out, pending, sizeof pending);
+                out += count;
+                count = 0;
+            }
         }
     }
-    return out;
+    memcpy(out, pending, count * sizeof *out);
+    return out + count;
 }
 
 static unsigned bit_length(uint32_t value)

@@ -58,6 +58,19 @@ SP_INLINE sp_int_vector sp_round_to_bf16(sp_vector value)
 #include "kernels/cpu/vector_portable.h"
 #endif
 
+#ifndef SP_USE_AVX512
+SP_INLINE unsigned sp_store_chosen(void *to, sp_vector value, unsigned bits)
+{
+    unsigned count = 0;
+#pragma GCC unroll 8
+    for (unsigned lane = 0; lane < SP_LANES; lane++) {
+        memcpy((uint32_t *)to + count, (const uint32_t *)&value + lane, sizeof(uint32_t));
+        count += bits >> lane & 1;
+    }
+    return count;
+}
+#endif
+
 SP_INLINE unsigned sp_lanes_at(size_t column, size_t width)
 {
     return (unsigned)SP_MIN(width - column, (size_t)SP_LANES);

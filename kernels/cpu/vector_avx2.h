@@ -88,6 +88,11 @@ SP_INLINE void sp_stream(float *to, sp_vector value)
     _mm256_stream_ps(to, value);
 }
 
+SP_INLINE unsigned sp_lane_bits(sp_int_vector mask)
+{
+    return (unsigned)_mm256_movemask_ps((__m256)mask);
+}
+
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)
 {
     return _mm256_fmadd_ps(a, b, c);

@@ -52,6 +52,20 @@ SP_INLINE void sp_stream(float *to, sp_vector value)
     _mm512_stream_ps(to, value);
 }
 
+/* Bit i is set where lane i of a comparison holds. */
+SP_INLINE unsigned sp_lane_bits(sp_int_vector mask)
+{
+    return _mm512_movepi32_mask((__m512i)mask);
+}
+
+/* Stores the lanes that have their bit set, without gaps, and returns how many. It may write a
+ * whole vector. */
+SP_INLINE unsigned sp_store_chosen(void *to, sp_vector value, unsigned bits)
+{
+    _mm512_storeu_ps(to, _mm512_mask_compress_ps(value, (__mmask16)bits, value));
+    return (unsigned)__builtin_popcount(bits);
+}
+
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)
 {
     return _mm512_fmadd_ps(a, b, c);

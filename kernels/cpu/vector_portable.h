@@ -37,6 +37,11 @@ SP_INLINE void sp_stream(float *to, sp_vector value)
     sp_store(to, value, SP_LANES);
 }
 
+SP_INLINE unsigned sp_lane_bits(sp_int_vector mask)
+{
+    return (unsigned)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
+}
+
 SP_INLINE sp_vector sp_multiply_add(sp_vector a, sp_vector b, sp_vector c)
 {
     return a * b + c;
