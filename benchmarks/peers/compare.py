@@ -153,7 +153,15 @@ def serving(options: Options) -> None:
 
 
 def scaling(options: Options) -> None:
-    header("Ten times the work", "Workload", "Ten times the", "Forward", "SGD step", "Memory")
+    header(
+        "Ten times the work",
+        "Workload",
+        "Ten times the",
+        "Bare gather",
+        "Forward",
+        "SGD step",
+        "Memory",
+    )
     for name in ("dlrm", "narrow"):
         plan = load(options, name)
         for table in plan["tables"]:  # so that ten times the tables fit a small machine
@@ -172,8 +180,13 @@ def scaling(options: Options) -> None:
                 for p in (plan, grown)
             ]
             forward, long_forward, step, long_step = race(entries, options.rounds, options.build)
+            growth = [
+                long_forward["gather_ms"] / forward["gather_ms"],
+                long_forward.ms / forward.ms,
+                long_step.ms / step.ms,
+            ]
             memory = long_step["memory_bytes"] / step["memory_bytes"]
-            row(name, what, long_forward.ms / forward.ms, long_step.ms / step.ms, f"{memory.median:.1f}")
+            row(name, what, *growth, f"{memory.median:.1f}")
 
 
 def agreement(options: Options) -> None:

@@ -157,6 +157,48 @@ static void a_fitted_profile_gives_back_its_timings(void **state)
     shardplan_plan_destroy(plan);
 }
 
+static double stage_ms(const char *figures, const char *sharding, const char *name)
+{
+    char profile[128];
+    (void)snprintf(profile, sizeof profile, "{\"version\": 1, %s}", figures);
+    write_file("machine.json", profile);
+    shardplan_report *report = report_of("machine.json", sharding);
+    shardplan_stage_cost stage = {.size = sizeof stage, .name = ""};
+    for (size_t s = 0; strcmp(stage.name, name) != 0; s++)
+        assert_int_equal(shardplan_report_stage(report, s, &stage), SHARDPLAN_OK);
+    shardplan_report_destroy(report);
+    return stage.predicted_ms;
+}
+
+static void pieces_shorter_than_a_line_cost_a_line(void **state)
+{
+    (void)state;
+    /* Cut by columns, the rows of "a" are 8 bytes; those of "b" are 16. */
+    static const char *const stages[] = {"pool", "combine", "update"};
+    for (size_t s = 0; s < SP_COUNT(stages); s++) {
+        const double exact = stage_ms("\"line_bytes\": 1", "\"column_wise\"", stages[s]);
+        assert_true(stage_ms("\"line_bytes\": 8", "\"column_wise\"", stages[s]) == exact);
+        assert_true(stage_ms("\"line_bytes\": 16", "\"column_wise\"", stages[s]) > exact);
+    }
+}
+
+static void a_step_in_the_cache_costs_the_warm_factor(void **state)
+{
+    (void)state;
+    assert_true(stage_ms("\"warm_factor\": 0.5", ON_RANK_1, "update") <
+                stage_ms("\"warm_factor\": 1", ON_RANK_1, "update"));
+    assert_true(stage_ms("\"warm_factor\": 0.5, \"cache_bytes\": 64", ON_RANK_1, "update") ==
+                stage_ms("\"warm_factor\": 1, \"cache_bytes\": 64", ON_RANK_1, "update"));
+
+    write_file("hot.json", "{\"version\": 1, \"warm_factor\": 2}");
+    shardplan_builder *builder = builder_of("hot.json", ON_RANK_1);
+    shardplan_plan *plan;
+    shardplan_error *error = NULL;
+    assert_fails(shardplan_construct_plan(builder, &plan, &error), &error, SHARDPLAN_INVALID,
+                 "warm_factor is 2; allowed: 1e-06 to 1");
+    shardplan_builder_destroy(builder);
+}
+
 static shardplan_status use_everything(const shardplan_builder *builder)
 {
     shardplan_plan *plan = NULL;
@@ -202,6 +244,8 @@ int main(void)
         cmocka_unit_test(a_report_counts_bytes_and_adds_up),
         cmocka_unit_test(a_difference_counts_what_ranks_lack),
         SP_TEST_IN_FOLDER(a_fitted_profile_gives_back_its_timings),
+        SP_TEST_IN_FOLDER(pieces_shorter_than_a_line_cost_a_line),
+        SP_TEST_IN_FOLDER(a_step_in_the_cache_costs_the_warm_factor),
         cmocka_unit_test(each_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

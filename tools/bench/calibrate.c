@@ -1,5 +1,4 @@
-/* Times a few small plans that strain different parts of the machine, and fits a profile to them.
- */
+/* Times plans that strain different parts of the machine, and fits a profile to them. */
 #include "tools/bench/bench.h"
 
 #include <shardplan/explain.h>

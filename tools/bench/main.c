@@ -38,7 +38,7 @@ int main(int argc, char **argv)
         {"steps", "N", "steps to time (default 20)", .number = &steps, .min = 1, .max = 1000000},
         {"seed", "N", "of the weights and the ids (default 0)", .number = &seed, .max = INT64_MAX},
         {"json", .help = "print one JSON object", .on = &json},
-        {"calibrate", .help = "time small plans instead of PLAN, and print a hardware profile",
+        {"calibrate", .help = "time plans of its own instead of PLAN, and print a hardware profile",
          .on = &calibrate},
         {0}};
     const tool_command command = {.name = "shardplan-bench",
