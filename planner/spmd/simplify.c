@@ -212,8 +212,9 @@ void sp_simplify(sp_schedule *schedule, unsigned usable)
     rewrite(schedule, move_view_past_barrier);
     rewrite(schedule, cancel);
     rewrite(schedule, slice_in_place);
+    join_all_reduces(schedule);
+    /* `usable` differs between ranks, so no collective may change from here on. */
     read_from_caller(schedule, usable);
     rewrite(schedule, reduce_in_place);
     write_to_caller(schedule, usable);
-    join_all_reduces(schedule);
 }

@@ -294,6 +294,34 @@ static void chunks_follow_the_order_of_the_ranks(void **state)
     sp_rig_stop(&rig);
 }
 
+/* Only rank 0 holds any of dx, so only it sees that dx lies over dy. */
+static void an_overlap_on_one_rank_changes_no_collective(void **state)
+{
+    (void)state;
+    sp_rig rig = {0};
+    sp_rig_start(&rig, NULL);
+    shardplan_error *error = NULL;
+    const int world = sp_test_size();
+    assert_ok(shardplan_mesh_create(rig.runtime, 1, &world, NULL, &rig.mesh, &error), &error);
+    shardplan_dtensor x = {
+        .size = sizeof x, .dims = 2, .shape = {1, 2}, .placements = {SHARDPLAN_PARTIAL}};
+    shardplan_dtensor w = {.size = sizeof w, .dims = 2, .shape = {2, 2}}, dw = w, dy = x;
+    sp_rig_scatter(&rig, &x, (double[]){1, 2});
+    sp_rig_scatter(&rig, &w, (double[]){0, 1, 1, 0});
+    sp_rig_scatter(&rig, &dy, (double[]){3, 4});
+    sp_rig_scatter(&rig, &dw, NULL);
+    shardplan_dtensor dx = dy;
+    dx.placements[0] = SHARDPLAN_SPLIT;
+    const shardplan_operands operands = {.size = sizeof operands, .input = &x, .weight = &w};
+    const shardplan_operands gradients = {
+        .size = sizeof gradients, .input = &dx, .weight = &dw, .output = &dy};
+    assert_ok(shardplan_dtensor_backward(rig.mesh, NULL, &operands, &gradients, NULL, &error),
+              &error);
+    expect_tensor(&rig, "dx", &dx, (double[]){4, 3}, 1e-5);
+    expect_tensor(&rig, "dw", &dw, (double[]){3, 6, 4, 8}, 1e-5);
+    sp_rig_stop(&rig);
+}
+
 /* A real GPU may keep fp32 even when asked, but the emulator never does. */
 static void tf32_is_used_only_on_request(void **state)
 {
@@ -372,6 +400,7 @@ int main(void)
         cmocka_unit_test(simplified_and_plain_schedules_agree),
         cmocka_unit_test(a_padded_flat_parameter_is_gathered),
         cmocka_unit_test(chunks_follow_the_order_of_the_ranks),
+        cmocka_unit_test(an_overlap_on_one_rank_changes_no_collective),
         cmocka_unit_test(tf32_is_used_only_on_request),
         cmocka_unit_test(bad_calls_fail_on_every_rank),
     };
