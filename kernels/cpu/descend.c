@@ -28,8 +28,9 @@ SP_INLINE void descend_panel(size_t vectors, shardplan_dtype dtype, const descen
     char *weights = d.cell.weights;
     for (size_t run = 0; run < d.runs; run++) {
         const size_t later = d.rows[SP_MIN(run + ahead, d.runs - 1)];
-        sp_prefetch_panel(weights + later * row_bytes, vectors, element);
-        sp_prefetch_line(weights + (later + 1) * row_bytes - 1);
+        const char *later_row = sp_row_in(weights, later, row_bytes);
+        sp_prefetch_panel(later_row, vectors, element);
+        sp_prefetch_line(later_row + row_bytes - 1);
         if (d.rule.type == SHARDPLAN_ROWWISE_ADAGRAD)
             sp_prefetch_line(&d.cell.state[0][later]);
         sp_prefetch_line(&d.visit.ids[SP_MIN(d.starts[run] + SP_BLOCK_IDS, d.visit.count - 1)]);
@@ -39,7 +40,7 @@ SP_INLINE void descend_panel(size_t vectors, shardplan_dtype dtype, const descen
         sp_add_terms(vectors, &d.visit, d.starts[run], d.starts[run + 1], 0, d.cell.width, sums);
         const sp_vector step =
             sp_broadcast(-rate_of(vectors, &d, d.rows[run], sums) * d.rule.scale);
-        char *row = weights + d.rows[run] * row_bytes;
+        char *row = sp_row_in(weights, d.rows[run], row_bytes);
         SP_EACH_VECTOR (v, vectors) {
             const unsigned lanes = sp_panel_lanes(v, vectors, d.cell.width);
             const sp_vector w = sp_load_stored(row, dtype, v * SP_LANES, lanes);

@@ -30,11 +30,11 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
                           ? sp_load(out + v * SP_LANES, sp_panel_lanes(v, vectors, columns))
                           : (sp_vector){0};
         for (const uint32_t end = sp_bag_start(g.offsets, bag + 1); i < end; i++) {
-            const char *later = rows + g.ids[SP_MIN(i + p.ahead, p.last_id)] * row_bytes;
+            const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
             sp_prefetch_panel(later, vectors, element);
             if (!plain)
                 sp_prefetch_line(later + columns * element - 1);
-            const char *row = rows + g.ids[i] * row_bytes;
+            const char *row = sp_row_in(rows, g.ids[i], row_bytes);
             const sp_vector weight = sp_broadcast(!plain && g.weights ? g.weights[i] : 1);
             SP_EACH_VECTOR (v, vectors) {
                 const sp_vector value =
@@ -76,8 +76,8 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
     const char *rows = (const char *)g.cell->weights + p.column * element;
     float *out = g.out + p.first_bag * g.stride + p.column;
     for (uint32_t i = p.first_bag; i < p.end_bag; i++, out += g.stride) {
-        const char *later = rows + g.ids[SP_MIN(i + p.ahead, p.last_id)] * row_bytes;
-        const char *row = rows + g.ids[i] * row_bytes;
+        const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
+        const char *row = sp_row_in(rows, g.ids[i], row_bytes);
         sp_prefetch_panel(later, vectors, element);
         if (!streams)
             sp_prefetch_line(later + p.columns * element - 1);

@@ -154,6 +154,15 @@ SP_INLINE unsigned sp_panel_lanes(size_t v, size_t vectors, size_t columns)
     return v + 1 < vectors ? SP_LANES : (unsigned)(columns - v * SP_LANES);
 }
 
+/* Row `index` of a matrix. The sum is hidden from GCC, which would otherwise keep a base for each
+ * of a panel's vectors, run out of registers, and double the instructions of a row. */
+SP_INLINE char *sp_row_in(const void *rows, size_t index, size_t row_bytes)
+{
+    char *row = (char *)rows + index * row_bytes;
+    __asm__("" : "+r"(row));
+    return row;
+}
+
 /* As sp_prefetch(), unrolled, for a panel that starts on a cache line. */
 SP_INLINE void sp_prefetch_panel(const void *start, size_t vectors, size_t element_bytes)
 {
