@@ -32,6 +32,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
         for (const uint32_t end = sp_bag_start(g.offsets, bag + 1); i < end; i++) {
             const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
             sp_prefetch_panel(later, vectors, element);
+            sp_prefetch_list(g.ids + i);
             if (!plain)
                 sp_prefetch_line(later + columns * element - 1);
             const char *row = sp_row_in(rows, g.ids[i], row_bytes);
@@ -58,9 +59,8 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
 
 SP_INLINE void sum_stored_panel(shardplan_dtype dtype, const sp_gather *gather, panel p)
 {
-    const size_t row_bytes = sp_row_bytes(gather->cell);
     if (p.columns % SP_LANES == 0 && !gather->weights && !gather->resumes &&
-        (row_bytes % SP_LINE_BYTES == 0 || SP_LINE_BYTES % row_bytes == 0)) {
+        sp_has_aligned_rows(gather->cell)) {
         SP_FOR_PANEL(p.columns, sum_panel, dtype, true, gather, p)
     } else {
         SP_FOR_PANEL(p.columns, sum_panel, dtype, false, gather, p)
@@ -79,6 +79,7 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
         const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
         const char *row = sp_row_in(rows, g.ids[i], row_bytes);
         sp_prefetch_panel(later, vectors, element);
+        sp_prefetch_list(g.ids + i);
         if (!streams)
             sp_prefetch_line(later + p.columns * element - 1);
         SP_EACH_VECTOR (v, vectors) {

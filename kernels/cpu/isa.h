@@ -27,6 +27,12 @@ SP_INLINE size_t sp_row_bytes(const sp_cell *cell)
     return cell->width * sp_dtype_bytes(cell->dtype);
 }
 
+/* Whether no row lies in more cache lines than it must. */
+SP_INLINE bool sp_has_aligned_rows(const sp_cell *cell)
+{
+    return sp_row_bytes(cell) % SP_LINE_BYTES == 0 || SP_LINE_BYTES % sp_row_bytes(cell) == 0;
+}
+
 SP_INLINE char *sp_row(const sp_cell *cell, size_t row)
 {
     return (char *)cell->weights + row * sp_row_bytes(cell);

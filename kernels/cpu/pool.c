@@ -97,6 +97,7 @@ static void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahead)
 {
     const uint32_t row =
         lookup->list.ids[SP_MIN(i + ahead, lookup->list.count - 1)] - lookup->first_row;
+    sp_prefetch_list(lookup->list.ids + i);
     if (row < lookup->cell.rows)
         sp_prefetch(sp_row(&lookup->cell, row), sp_row_bytes(&lookup->cell));
 }

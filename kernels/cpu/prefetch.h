@@ -29,6 +29,13 @@ SP_INLINE const void *sp_bytes_after(const void *start, size_t bytes)
     return (const void *)((uintptr_t)start + bytes); /* NOLINT(performance-no-int-to-ptr) */
 }
 
+/* For a list that is read in order. The processor's own prefetch falls behind while rows fill its
+ * queues, and in the small pages that ranks share. */
+SP_INLINE void sp_prefetch_list(const void *entry)
+{
+    sp_prefetch_line(sp_bytes_after(entry, 2048));
+}
+
 /* How many rows ahead to prefetch: enough bytes to cover memory's latency, within the cache. */
 SP_INLINE uint32_t sp_rows_ahead(size_t row_bytes)
 {

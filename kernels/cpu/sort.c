@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4, ID_BYTES_AHEAD = 2048, PENDING_IDS = 512 };
+enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4, PENDING_IDS = 512 };
 
 static void write_terms(const sp_lookup *lookup, sp_term *terms, const uint32_t **winners)
 {
@@ -51,10 +51,9 @@ static uint32_t count_within(const sp_lookup *lookups, uint32_t count, row_range
     return within;
 }
 
-/* Ids from another rank lie in small pages, where the processor's own prefetch starts late. */
 static uint32_t row_at(const sp_lookup *lookup, size_t i)
 {
-    sp_prefetch_line(sp_bytes_after(lookup->list.ids + i, ID_BYTES_AHEAD));
+    sp_prefetch_list(lookup->list.ids + i);
     return lookup->list.ids[i] - lookup->first_row;
 }
 

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { LINE_BYTES = 64, BYTES_AHEAD = 8192, ROWS_PER_PIECE = 8192 };
+enum { LINE_BYTES = 64, BYTES_AHEAD = 8192, LIST_AHEAD = 512, ROWS_PER_PIECE = 8192 };
 
 typedef struct {
     const unsigned char *weights;
@@ -86,6 +86,7 @@ static inline __attribute__((always_inline)) unsigned read_rows(piece p, const i
 #pragma GCC unroll 8
         for (size_t byte = 0; byte < row_bytes; byte += LINE_BYTES)
             seen |= row[byte];
+        prefetch(&rows[i + LIST_AHEAD < p.end ? i + LIST_AHEAD : i]);
         if (straddles) {
             prefetch(later + row_bytes - 1);
             seen |= row[row_bytes - 1];
