@@ -68,47 +68,50 @@ static inline __attribute__((always_inline)) void prefetch(const void *address)
     __builtin_prefetch(address, 0, 2);
 }
 
-static inline __attribute__((always_inline)) unsigned read_rows(piece p, const int64_t *rows,
-                                                                size_t row_bytes)
+static inline __attribute__((always_inline)) void read_rows(piece p, const int64_t *rows,
+                                                            size_t row_bytes)
 {
     const size_t ahead = BYTES_AHEAD / (row_bytes < LINE_BYTES ? LINE_BYTES : row_bytes) + 1;
     const bool straddles = row_bytes % LINE_BYTES != 0 && LINE_BYTES % row_bytes != 0;
-    unsigned seen = 0;
     for (size_t i = p.first; i < p.first + ahead && i < p.end; i++)
         prefetch(p.weights + (size_t)rows[i] * row_bytes);
     for (size_t i = p.first; i < p.end; i++) {
         const unsigned char *later =
             p.weights + (size_t)rows[i + ahead < p.end ? i + ahead : i] * row_bytes;
-        const unsigned char *row = p.weights + (size_t)rows[i] * row_bytes;
+        const volatile unsigned char *row = p.weights + (size_t)rows[i] * row_bytes;
+        prefetch(&rows[i + LIST_AHEAD]);
 #pragma GCC unroll 8
         for (size_t byte = 0; byte < row_bytes; byte += LINE_BYTES)
             prefetch(later + byte);
 #pragma GCC unroll 8
         for (size_t byte = 0; byte < row_bytes; byte += LINE_BYTES)
-            seen |= row[byte];
-        prefetch(&rows[i + LIST_AHEAD < p.end ? i + LIST_AHEAD : i]);
+            (void)row[byte];
         if (straddles) {
             prefetch(later + row_bytes - 1);
-            seen |= row[row_bytes - 1];
+            (void)row[row_bytes - 1];
         }
     }
-    return seen;
 }
 
 /* Common sizes get unrolled loops, as they do in the kernels; else this would be no floor. */
-static unsigned read_piece(piece p, const int64_t *rows)
+static void read_piece(piece p, const int64_t *rows)
 {
     switch (p.row_bytes) {
     case 64:
-        return read_rows(p, rows, 64);
+        read_rows(p, rows, 64);
+        break;
     case 128:
-        return read_rows(p, rows, 128);
+        read_rows(p, rows, 128);
+        break;
     case 256:
-        return read_rows(p, rows, 256);
+        read_rows(p, rows, 256);
+        break;
     case 512:
-        return read_rows(p, rows, 512);
+        read_rows(p, rows, 512);
+        break;
     default:
-        return read_rows(p, rows, p.row_bytes);
+        read_rows(p, rows, p.row_bytes);
+        break;
     }
 }
 
@@ -116,7 +119,7 @@ bool bench_bare_gather(const bench_batch *batch, int64_t number, int threads, do
 {
     reading list = {0};
     list_rows(batch, number, &list);
-    list.rows = job_alloc(batch->job, list.row_count, sizeof *list.rows);
+    list.rows = job_alloc(batch->job, list.row_count + LIST_AHEAD, sizeof *list.rows);
     list.pieces = job_alloc(batch->job, list.piece_count, sizeof *list.pieces);
     if (list.pieces)
         list_rows(batch, number, &list);
@@ -124,12 +127,9 @@ bool bench_bare_gather(const bench_batch *batch, int64_t number, int threads, do
     if (ready && list.pieces) {
         const bool is_large = list.row_count > ROWS_PER_PIECE;
         const double start = job_now();
-        unsigned seen = 0;
-#pragma omp parallel for schedule(dynamic) num_threads(threads) reduction(| : seen) if (is_large)
+#pragma omp parallel for schedule(dynamic) num_threads(threads) if (is_large)
         for (size_t i = 0; i < list.piece_count; i++)
-            seen |= read_piece(list.pieces[i], list.rows);
-        volatile unsigned kept = seen; /* or the compiler drops the reads */
-        (void)kept;
+            read_piece(list.pieces[i], list.rows);
         *seconds = job_now() - start;
     }
     free(list.rows);
