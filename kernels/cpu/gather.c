@@ -51,6 +51,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
             SP_EACH_VECTOR (v, vectors)
                 sp_stream(out + v * SP_LANES, sums[v]);
         } else {
+            sp_prefetch_output(out, g.stride, vectors, columns);
             SP_EACH_VECTOR (v, vectors)
                 sp_store(out + v * SP_LANES, sums[v], sp_panel_lanes(v, vectors, columns));
         }
@@ -80,8 +81,10 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
         const char *row = sp_row_in(rows, g.ids[i], row_bytes);
         sp_prefetch_panel(later, vectors, element);
         sp_prefetch_list(g.ids + i);
-        if (!streams)
+        if (!streams) {
             sp_prefetch_line(later + p.columns * element - 1);
+            sp_prefetch_output(out, g.stride, vectors, p.columns);
+        }
         SP_EACH_VECTOR (v, vectors) {
             const unsigned lanes = streams ? SP_LANES : sp_panel_lanes(v, vectors, p.columns);
             sp_write(out + v * SP_LANES, sp_load_stored(row, dtype, v * SP_LANES, lanes), lanes,

@@ -108,6 +108,8 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
                 sums[v] *= job.scales[bag];
         }
         float *out = job.whole.values + bag * job.whole.stride + p.column;
+        if (!streams)
+            sp_prefetch_output(out, job.whole.stride, vectors, columns);
         SP_EACH_VECTOR (v, vectors)
             sp_write(out + v * SP_LANES, sums[v], sp_panel_lanes(v, vectors, columns), streams);
     }

@@ -170,4 +170,13 @@ SP_INLINE void sp_prefetch_panel(const void *start, size_t vectors, size_t eleme
         sp_prefetch_line((const char *)start + line * SP_LINE_BYTES);
 }
 
+/* A row that is not streamed is read before it is written. This asks for a later one of `out`. */
+SP_INLINE void sp_prefetch_output(const float *out, int64_t stride, size_t vectors, size_t columns)
+{
+    enum { ROWS_AHEAD = 16 };
+    const float *later = sp_bytes_after(out, ROWS_AHEAD * (size_t)stride * sizeof *out);
+    sp_prefetch_panel(later, vectors, sizeof *out);
+    sp_prefetch_line(sp_bytes_after(later, columns * sizeof *out - 1));
+}
+
 #endif
