@@ -24,6 +24,16 @@ SP_INLINE void sum_panel(size_t vectors, const run_sums *from, size_t column, si
     }
 }
 
+SP_INLINE void prefetch_won_term(const run_sums *r, size_t i)
+{
+    const size_t bytes = r->width * sizeof(float);
+    const size_t later = SP_MIN(i + sp_rows_ahead(2 * bytes), (size_t)r->visit->count - 1);
+    const uint32_t term = (uint32_t)r->visit->ids[later];
+    sp_prefetch(r->visit->terms[term].gradient, bytes);
+    if (r->visit->winners[term])
+        sp_prefetch(r->visit->winners[term], bytes);
+}
+
 /* For max: an id's gradient counts in the columns that it won. */
 static void sum_won_columns(const run_sums *r)
 {
@@ -32,6 +42,7 @@ static void sum_won_columns(const run_sums *r)
     for (size_t run = 0; run < r->runs; run++) {
         float *out = r->out + run * r->width;
         for (size_t i = r->starts[run]; i < r->starts[run + 1]; i++) {
+            prefetch_won_term(r, i);
             const sp_term term = r->visit->terms[(uint32_t)r->visit->ids[i]];
             const uint32_t *winners = r->visit->winners[(uint32_t)r->visit->ids[i]];
             for (size_t c = 0; c < r->width; c += SP_LANES) {

@@ -1,6 +1,7 @@
 /* The kernels that read the rows of a lookup: pooling, and the gradient of per-id weights. */
 #include "kernels/cpu/bags.h"
 #include "kernels/cpu/gather.h"
+#include "kernels/cpu/maximum.h"
 
 /* Masked ids are filtered a window at a time, as a branch per id would be mispredicted. */
 enum { WINDOW_IDS = 4096, WINDOW_BAGS = 1024 };
@@ -93,7 +94,8 @@ static void sum_bags(const sp_lookup *lookup, sp_range bags, bool streams)
         sum_filtered(lookup, &all);
 }
 
-static void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahead)
+/* Inlined, since GCC drops calls of a function that only prefetches. */
+SP_INLINE void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahead)
 {
     const uint32_t row =
         lookup->list.ids[SP_MIN(i + ahead, lookup->list.count - 1)] - lookup->first_row;
@@ -102,56 +104,13 @@ static void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahead)
         sp_prefetch(sp_row(&lookup->cell, row), sp_row_bytes(&lookup->cell));
 }
 
-SP_INLINE void raise_maximum(const sp_cell *cell, uint32_t row, uint32_t position, bool is_first,
-                             float *best, uint32_t *winners)
-{
-    const sp_vector challenger = (sp_vector)((sp_bit_vector){0} + position);
-    const void *weights = sp_row(cell, row);
-    for (size_t c = 0; c < cell->width; c += SP_LANES) {
-        const unsigned lanes = sp_lanes_at(c, cell->width);
-        const sp_vector value = sp_load_stored(weights, cell->dtype, c, lanes);
-        const sp_vector old = sp_load(best + c, lanes);
-        /* Not >=: on a tie the first id must get the gradient, as in PyTorch. */
-        const sp_int_vector wins = sp_exceeding(value, old) | -(int32_t)is_first;
-        sp_store(best + c, sp_select(wins, value, old), lanes);
-        if (winners)
-            sp_store(winners + c, sp_select(wins, challenger, sp_load(winners + c, lanes)), lanes);
-    }
-}
-
-static void max_bags(const sp_lookup *lookup, sp_range bags)
-{
-    const sp_list *list = &lookup->list;
-    const sp_records *out = &lookup->records;
-    const sp_cell cell = lookup->cell;
-    const uint32_t ahead = sp_rows_ahead(sp_row_bytes(&cell));
-    for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
-        float *best = out->values + bag * out->stride;
-        uint32_t *winners = out->winners ? out->winners + bag * out->winner_stride : NULL;
-        memset(best, 0, cell.width * sizeof *best);
-        if (winners)
-            memset(winners, 0xff, cell.width * sizeof *winners); /* SP_NONE */
-        bool is_first = true;
-        const uint32_t end = sp_bag_start(list->offsets, (size_t)bag + 1);
-        for (uint32_t i = sp_bag_start(list->offsets, (size_t)bag); i < end; i++) {
-            const uint32_t row = list->ids[i] - lookup->first_row;
-            prefetch_after(lookup, i, ahead);
-            if (!sp_takes_part(lookup, row))
-                continue;
-            raise_maximum(&cell, row, list->positions ? list->positions[i] : i, is_first, best,
-                          winners);
-            is_first = false;
-        }
-    }
-}
-
 static void pool_share(const void *context, size_t index, sp_share share)
 {
     const pool_call *call = context;
     const sp_lookup *lookup = &call->lookups[index];
     const sp_range bags = sp_share_of(share, lookup->list.bags);
     if (lookup->is_max)
-        max_bags(lookup, bags);
+        SP_ISA(sp_max_bags)(lookup, bags);
     else
         sum_bags(lookup, bags, call->streams);
 }

@@ -104,12 +104,10 @@ SP_INLINE void apply_to_stored(shardplan_dtype dtype, const sp_cell *cell, const
         apply(dtype, SHARDPLAN_ADAM, cell, rule, batch);
 }
 
-void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch)
-{
-    SP_FOR_DTYPE(cell->dtype, apply_to_stored, cell, rule, batch)
-}
+void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch){
+    SP_FOR_DTYPE(cell->dtype, apply_to_stored, cell, rule, batch)}
 
-float SP_ISA(sp_measure_row)(const sp_cell *cell, uint32_t row, float norm_type)
+SP_INLINE float measure_row(const sp_cell *cell, uint32_t row, float norm_type)
 {
     sp_vector total = {0};
     for (size_t c = 0; c < cell->width; c += SP_LANES) {
@@ -130,6 +128,12 @@ float SP_ISA(sp_measure_row)(const sp_cell *cell, uint32_t row, float norm_type)
     for (unsigned lane = 0; lane < SP_LANES; lane++)
         largest = SP_MAX(largest, total[lane]);
     return largest;
+}
+
+float SP_ISA(sp_measure_row)(const sp_cell *cell, uint32_t row, float norm_type)
+{
+    /* The usual norm gets code of its own, without the others' branches. */
+    return norm_type == 2 ? measure_row(cell, row, 2) : measure_row(cell, row, norm_type);
 }
 
 void SP_ISA(sp_limit_row)(const sp_cell *cell, uint32_t row, float measure, float norm_type,

@@ -1,0 +1,73 @@
+#include "kernels/cpu/maximum.h"
+
+#include "kernels/cpu/bags.h"
+
+typedef struct {
+    sp_range bags;
+    size_t column, columns;
+} panel;
+
+SP_INLINE void store_panel(size_t vectors, float *out, int64_t stride, const sp_vector *values,
+                           size_t columns)
+{
+    sp_prefetch_output(out, stride, vectors, columns);
+    SP_EACH_VECTOR (v, vectors)
+        sp_store(out + v * SP_LANES, values[v], sp_panel_lanes(v, vectors, columns));
+}
+
+SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup *lookup, panel p)
+{
+    const sp_lookup l = *lookup; /* a copy, as the stores could alias it */
+    const size_t element = sp_dtype_bytes(dtype), row_bytes = l.cell.width * element;
+    const char *rows = (const char *)l.cell.weights + p.column * element;
+    const uint32_t ahead = sp_rows_ahead(p.columns * element);
+    uint32_t i = sp_bag_start(l.list.offsets, (size_t)p.bags.offset);
+    for (int64_t bag = p.bags.offset; bag < p.bags.offset + p.bags.size; bag++) {
+        sp_vector best[SP_PANEL_VECTORS], winners[SP_PANEL_VECTORS];
+        SP_EACH_VECTOR (v, vectors) {
+            best[v] = (sp_vector){0};
+            winners[v] = (sp_vector)((sp_bit_vector){0} + SP_NONE);
+        }
+        sp_int_vector is_first = ~(sp_int_vector){0};
+        for (const uint32_t end = sp_bag_start(l.list.offsets, (size_t)bag + 1); i < end; i++) {
+            const uint32_t later = l.list.ids[SP_MIN(i + ahead, l.list.count - 1)] - l.first_row;
+            const char *later_row = sp_row_in(rows, later < l.cell.rows ? later : 0, row_bytes);
+            sp_prefetch_panel(later_row, vectors, element);
+            sp_prefetch_line(later_row + p.columns * element - 1);
+            sp_prefetch_list(l.list.ids + i);
+            if (!sp_takes_part(&l, l.list.ids[i] - l.first_row))
+                continue;
+            const char *row = sp_row_in(rows, l.list.ids[i] - l.first_row, row_bytes);
+            const sp_vector position =
+                (sp_vector)((sp_bit_vector){0} + (l.list.positions ? l.list.positions[i] : i));
+            SP_EACH_VECTOR (v, vectors) {
+                const sp_vector value =
+                    sp_load_stored(row, dtype, v * SP_LANES, sp_panel_lanes(v, vectors, p.columns));
+                /* Not >=: on a tie the first id must get the gradient, as in PyTorch. */
+                const sp_int_vector wins = sp_exceeding(value, best[v]) | is_first;
+                best[v] = sp_select(wins, value, best[v]);
+                winners[v] = sp_select(wins, position, winners[v]);
+            }
+            is_first = (sp_int_vector){0};
+        }
+        const sp_records *out = &l.records;
+        store_panel(vectors, out->values + bag * out->stride + p.column, out->stride, best,
+                    p.columns);
+        if (out->winners)
+            store_panel(vectors, (float *)(out->winners + bag * out->winner_stride + p.column),
+                        out->winner_stride, winners, p.columns);
+    }
+}
+
+SP_INLINE void max_stored(shardplan_dtype dtype, const sp_lookup *lookup, sp_range bags)
+{
+    for (panel p = {.bags = bags}; p.column < lookup->cell.width; p.column += p.columns) {
+        p.columns = sp_panel_columns(lookup->cell.width - p.column);
+        SP_FOR_PANEL(p.columns, max_panel, dtype, lookup, p)
+    }
+}
+
+void SP_ISA(sp_max_bags)(const sp_lookup *lookup, sp_range bags)
+{
+    SP_FOR_DTYPE(lookup->cell.dtype, max_stored, lookup, bags)
+}
