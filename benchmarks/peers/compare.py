@@ -218,8 +218,8 @@ def main() -> None:
     parser.add_argument(
         "--workloads", nargs="+", choices=NAMES, default=NAMES, help="of one-rank and two-ranks"
     )
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--steps", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=11)
     parser.add_argument("--svg", type=Path, help="also draw the first one-rank table")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
