@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SWEEPS = 20000 };
+enum { SWEEPS = 5000, REFITS = 2 };
 /* Holds what the timings leave open near the built-in profile. */
 #define PULL 1e-2
 #define LEAST_FACTOR 0.01
@@ -62,29 +62,38 @@ static bool split_by_unit(const shardplan_plan *plan, const sp_hardware *built_i
     return done;
 }
 
-/* Adds a plan's timed stages to the normal equations, whose last column is their right side. */
-static void add_equations(const equation *stages, double normal[][SP_UNIT_COUNT + 1])
+/* The products of the equations' terms. The last row and column are for the measured time. */
+typedef double normal_matrix[SP_UNIT_COUNT + 1][SP_UNIT_COUNT + 1];
+
+/* What a stage's error is relative to. Its timing alone would give the quick side of noise more
+ * weight than the slow, so the last fit, if there is one, has an equal say. */
+static double typical_seconds(const equation *e, const double *factors)
+{
+    double fitted = 0;
+    for (int i = 0; factors && i < SP_UNIT_COUNT; i++)
+        fitted += factors[i] * e->parts[i];
+    return factors ? (fitted + e->seconds) / 2 : e->seconds;
+}
+
+static void add_equations(const equation *stages, const double *factors, normal_matrix normal)
 {
     double step = 0;
     for (int stage = 0; stage < SP_STAGES; stage++)
-        step += stages[stage].seconds;
+        step += stages[stage].seconds > 0 ? typical_seconds(&stages[stage], factors) : 0;
     for (const equation *e = stages; e < stages + SP_STAGES; e++) {
-        const double scale = e->seconds + STEP_PART * step;
-        for (int i = 0; e->seconds > 0 && i < SP_UNIT_COUNT; i++) {
+        const double scale = typical_seconds(e, factors) + STEP_PART * step;
+        for (int i = 0; e->seconds > 0 && i <= SP_UNIT_COUNT; i++) {
             for (int j = 0; j <= SP_UNIT_COUNT; j++)
-                normal[i][j] +=
-                    e->parts[i] * (j < SP_UNIT_COUNT ? e->parts[j] : e->seconds) / (scale * scale);
+                normal[i][j] += (i < SP_UNIT_COUNT ? e->parts[i] : e->seconds) *
+                                (j < SP_UNIT_COUNT ? e->parts[j] : e->seconds) / (scale * scale);
         }
     }
 }
 
-/* By coordinate descent, which keeps every time positive. Returns the sum of squared errors, less a
- * part that depends on the timings alone. */
-static double solve(double normal[][SP_UNIT_COUNT + 1], sp_hardware *hardware)
+/* Finds each unit's factor on its built-in time by coordinate descent, which keeps it positive.
+ * Returns the sum of squared errors. */
+static double solve(normal_matrix normal, double *factors)
 {
-    double factors[SP_UNIT_COUNT];
-    for (int i = 0; i < SP_UNIT_COUNT; i++)
-        factors[i] = 1;
     for (int sweep = 0; sweep < SWEEPS; sweep++) {
         for (int i = 0; i < SP_UNIT_COUNT; i++) {
             /* Weaker as a factor grows, so that it weighs ratios. */
@@ -95,9 +104,8 @@ static double solve(double normal[][SP_UNIT_COUNT + 1], sp_hardware *hardware)
             factors[i] = SP_MAX(rest / (normal[i][i] + pull), LEAST_FACTOR);
         }
     }
-    double misfit = 0;
+    double misfit = normal[SP_UNIT_COUNT][SP_UNIT_COUNT];
     for (int i = 0; i < SP_UNIT_COUNT; i++) {
-        hardware->seconds[i] *= factors[i];
         misfit -= 2 * factors[i] * normal[i][SP_UNIT_COUNT];
         for (int j = 0; j < SP_UNIT_COUNT; j++)
             misfit += factors[i] * normal[i][j] * factors[j];
@@ -146,16 +154,23 @@ static bool sum_timings(const shardplan_timing *timings, size_t count, size_t fi
 static bool fit_times(const shardplan_timing *timings, size_t count, sp_hardware *hardware,
                       double *misfit)
 {
-    double normal[SP_UNIT_COUNT][SP_UNIT_COUNT + 1] = {0};
-    for (size_t first = 0; first < count; first++) {
-        equation stages[SP_STAGES] = {0};
-        if (!sum_timings(timings, count, first, stages))
-            continue;
-        if (!split_by_unit(timings[first].plan, hardware, stages))
-            return false;
-        add_equations(stages, normal);
+    double factors[SP_UNIT_COUNT];
+    for (int i = 0; i < SP_UNIT_COUNT; i++)
+        factors[i] = 1;
+    for (int round = 0; round <= REFITS; round++) {
+        normal_matrix normal = {0};
+        for (size_t first = 0; first < count; first++) {
+            equation stages[SP_STAGES] = {0};
+            if (!sum_timings(timings, count, first, stages))
+                continue;
+            if (!split_by_unit(timings[first].plan, hardware, stages))
+                return false;
+            add_equations(stages, round > 0 ? factors : NULL, normal);
+        }
+        *misfit = solve(normal, factors);
     }
-    *misfit = solve(normal, hardware);
+    for (int i = 0; i < SP_UNIT_COUNT; i++)
+        hardware->seconds[i] *= factors[i];
     return true;
 }
 

@@ -127,6 +127,13 @@ static void write_file(const char *path, const char *text)
     assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
 }
 
+static double predicted_ms(const shardplan_report *report)
+{
+    shardplan_summary summary = {.size = sizeof summary};
+    assert_int_equal(shardplan_report_summary(report, &summary), SHARDPLAN_OK);
+    return summary.predicted_ms;
+}
+
 static void a_fitted_profile_gives_back_its_timings(void **state)
 {
     (void)state;
@@ -144,10 +151,7 @@ static void a_fitted_profile_gives_back_its_timings(void **state)
     write_file("fitted.json", text);
     shardplan_text_destroy(text);
     shardplan_report *fitted = report_of("fitted.json", "\"row_wise\"");
-    shardplan_summary want = {.size = sizeof want}, got = want;
-    shardplan_report_summary(truth, &want);
-    shardplan_report_summary(fitted, &got);
-    assert_true(fabs(got.predicted_ms / want.predicted_ms - 1) < 0.15);
+    assert_true(fabs(predicted_ms(fitted) / predicted_ms(truth) - 1) < 0.15);
 
     timings[1].stage = "rest";
     assert_fails(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error,
@@ -155,6 +159,32 @@ static void a_fitted_profile_gives_back_its_timings(void **state)
     shardplan_report_destroy(truth);
     shardplan_report_destroy(fitted);
     shardplan_plan_destroy(plan);
+}
+
+/* Each plan is timed at 0.7 or 1.4 times the truth. */
+static void noise_does_not_bias_a_fit(void **state)
+{
+    (void)state;
+    shardplan_plan *plans[] = {plan_of("cpu", "\"row_wise\""), plan_of("cpu", "\"row_wise\"")};
+    shardplan_report *truth = report_of("cpu", "\"row_wise\"");
+    shardplan_timing timings[32];
+    shardplan_stage_cost stage = {.size = sizeof stage};
+    size_t count = 0;
+    for (size_t s = 0; shardplan_report_stage(truth, s, &stage) == SHARDPLAN_OK; s++) {
+        timings[count++] = (shardplan_timing){plans[0], stage.name, 0.7e-3 * stage.predicted_ms};
+        timings[count++] = (shardplan_timing){plans[1], stage.name, 1.4e-3 * stage.predicted_ms};
+    }
+    char *text;
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error);
+    write_file("fitted.json", text);
+    shardplan_text_destroy(text);
+    shardplan_report *fitted = report_of("fitted.json", "\"row_wise\"");
+    assert_true(fabs(predicted_ms(fitted) / predicted_ms(truth) - 1) < 0.1);
+    shardplan_report_destroy(truth);
+    shardplan_report_destroy(fitted);
+    shardplan_plan_destroy(plans[0]);
+    shardplan_plan_destroy(plans[1]);
 }
 
 static double stage_ms(const char *figures, const char *sharding, const char *name)
@@ -244,6 +274,7 @@ int main(void)
         cmocka_unit_test(a_report_counts_bytes_and_adds_up),
         cmocka_unit_test(a_difference_counts_what_ranks_lack),
         SP_TEST_IN_FOLDER(a_fitted_profile_gives_back_its_timings),
+        SP_TEST_IN_FOLDER(noise_does_not_bias_a_fit),
         SP_TEST_IN_FOLDER(pieces_shorter_than_a_line_cost_a_line),
         SP_TEST_IN_FOLDER(a_step_in_the_cache_costs_the_warm_factor),
         cmocka_unit_test(each_allocation_may_fail),
