@@ -134,6 +134,16 @@ static double predicted_ms(const shardplan_report *report)
     return summary.predicted_ms;
 }
 
+static shardplan_report *fitted_report(const shardplan_timing *timings, size_t count)
+{
+    char *text;
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error);
+    write_file("fitted.json", text);
+    shardplan_text_destroy(text);
+    return report_of("fitted.json", "\"row_wise\"");
+}
+
 static void a_fitted_profile_gives_back_its_timings(void **state)
 {
     (void)state;
@@ -145,14 +155,11 @@ static void a_fitted_profile_gives_back_its_timings(void **state)
     size_t count = 0;
     for (; shardplan_report_stage(truth, count, &stage) == SHARDPLAN_OK; count++)
         timings[count] = (shardplan_timing){plan, stage.name, stage.predicted_ms / 1e3};
-    char *text;
-    shardplan_error *error = NULL;
-    assert_ok(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error);
-    write_file("fitted.json", text);
-    shardplan_text_destroy(text);
-    shardplan_report *fitted = report_of("fitted.json", "\"row_wise\"");
+    shardplan_report *fitted = fitted_report(timings, count);
     assert_true(fabs(predicted_ms(fitted) / predicted_ms(truth) - 1) < 0.15);
 
+    char *text;
+    shardplan_error *error = NULL;
     timings[1].stage = "rest";
     assert_fails(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error,
                  SHARDPLAN_INVALID, "timings[1] has stage \"rest\"");
@@ -174,12 +181,7 @@ static void noise_does_not_bias_a_fit(void **state)
         timings[count++] = (shardplan_timing){plans[0], stage.name, 0.7e-3 * stage.predicted_ms};
         timings[count++] = (shardplan_timing){plans[1], stage.name, 1.4e-3 * stage.predicted_ms};
     }
-    char *text;
-    shardplan_error *error = NULL;
-    assert_ok(shardplan_fit_hardware(timings, count, sizeof *timings, &text, &error), &error);
-    write_file("fitted.json", text);
-    shardplan_text_destroy(text);
-    shardplan_report *fitted = report_of("fitted.json", "\"row_wise\"");
+    shardplan_report *fitted = fitted_report(timings, count);
     assert_true(fabs(predicted_ms(fitted) / predicted_ms(truth) - 1) < 0.1);
     shardplan_report_destroy(truth);
     shardplan_report_destroy(fitted);
