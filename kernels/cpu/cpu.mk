@@ -1,13 +1,13 @@
 libruntime_la_SOURCES += \
-	kernels/cpu/cpu.h kernels/cpu/device.c kernels/cpu/kernels.h kernels/cpu/sort.c \
-	kernels/cpu/sort.h kernels/cpu/tasks.c kernels/cpu/tasks.h kernels/cpu/workspace.c \
-	kernels/cpu/workspace.h kernels/cpu/prefetch.h
+	kernels/cpu/cpu.h kernels/cpu/device.c kernels/cpu/kernels.h kernels/cpu/prefetch.h \
+	kernels/cpu/sort.c kernels/cpu/sort.h kernels/cpu/tasks.c kernels/cpu/tasks.h \
+	kernels/cpu/workspace.c kernels/cpu/workspace.h
 
 # One source, built once per instruction set.
 CPU_KERNELS = \
 	kernels/cpu/arrays.c kernels/cpu/bags.h kernels/cpu/descend.c kernels/cpu/descend.h \
-	kernels/cpu/gather.c kernels/cpu/gather.h kernels/cpu/maximum.c kernels/cpu/maximum.h \
-	kernels/cpu/gradients.c kernels/cpu/gradients.h kernels/cpu/isa.h kernels/cpu/kernels.c \
+	kernels/cpu/gather.c kernels/cpu/gather.h kernels/cpu/gradients.c kernels/cpu/gradients.h \
+	kernels/cpu/isa.h kernels/cpu/kernels.c kernels/cpu/maximum.c kernels/cpu/maximum.h \
 	kernels/cpu/merge.c kernels/cpu/pool.c kernels/cpu/rules.c kernels/cpu/rules.h \
 	kernels/cpu/scatter.c kernels/cpu/survey.c kernels/cpu/vector.h kernels/cpu/visit.c
 

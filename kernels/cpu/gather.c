@@ -51,9 +51,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
             SP_EACH_VECTOR (v, vectors)
                 sp_stream(out + v * SP_LANES, sums[v]);
         } else {
-            sp_prefetch_output(out, g.stride, vectors, columns);
-            SP_EACH_VECTOR (v, vectors)
-                sp_store(out + v * SP_LANES, sums[v], sp_panel_lanes(v, vectors, columns));
+            sp_store_panel(vectors, out, g.stride, sums, columns);
         }
     }
 }

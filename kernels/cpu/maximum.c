@@ -7,14 +7,6 @@ typedef struct {
     size_t column, columns;
 } panel;
 
-SP_INLINE void store_panel(size_t vectors, float *out, int64_t stride, const sp_vector *values,
-                           size_t columns)
-{
-    sp_prefetch_output(out, stride, vectors, columns);
-    SP_EACH_VECTOR (v, vectors)
-        sp_store(out + v * SP_LANES, values[v], sp_panel_lanes(v, vectors, columns));
-}
-
 SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup *lookup, panel p)
 {
     const sp_lookup l = *lookup; /* a copy, as the stores could alias it */
@@ -51,11 +43,11 @@ SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup 
             is_first = (sp_int_vector){0};
         }
         const sp_records *out = &l.records;
-        store_panel(vectors, out->values + bag * out->stride + p.column, out->stride, best,
-                    p.columns);
+        sp_store_panel(vectors, out->values + bag * out->stride + p.column, out->stride, best,
+                       p.columns);
         if (out->winners)
-            store_panel(vectors, (float *)(out->winners + bag * out->winner_stride + p.column),
-                        out->winner_stride, winners, p.columns);
+            sp_store_panel(vectors, (float *)(out->winners + bag * out->winner_stride + p.column),
+                           out->winner_stride, winners, p.columns);
     }
 }
 

@@ -4,8 +4,6 @@
 
 /* Rows wider than a panel are taken panel by panel, this many at a time. */
 enum { BAGS_PER_ROUND = 8 };
-/* Partial bags are read in the order in which they lie. */
-enum { PART_BYTES_AHEAD = 2048 };
 
 typedef struct {
     const sp_merge *jobs;
@@ -99,7 +97,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
         record part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             const float *row = part.values + p.column;
-            sp_prefetch_panel(sp_bytes_after(row, PART_BYTES_AHEAD), vectors, sizeof *row);
+            sp_prefetch_panel(sp_bytes_after(row, SP_LIST_BYTES_AHEAD), vectors, sizeof *row);
             SP_EACH_VECTOR (v, vectors)
                 sums[v] += sp_load(row + v * SP_LANES, sp_panel_lanes(v, vectors, columns));
         }

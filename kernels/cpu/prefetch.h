@@ -7,6 +7,8 @@
 #define SP_INLINE static inline __attribute__((always_inline))
 
 enum { SP_LINE_BYTES = 64 };
+/* How far to prefetch what is read in order. */
+enum { SP_LIST_BYTES_AHEAD = 2048 };
 
 /* Into the second-level cache, which has room for more pending lines than the first. On Zen 4 that
  * nearly doubles the rate of a gather. */
@@ -33,7 +35,7 @@ SP_INLINE const void *sp_bytes_after(const void *start, size_t bytes)
  * queues, and in the small pages that ranks share. */
 SP_INLINE void sp_prefetch_list(const void *entry)
 {
-    sp_prefetch_line(sp_bytes_after(entry, 2048));
+    sp_prefetch_line(sp_bytes_after(entry, SP_LIST_BYTES_AHEAD));
 }
 
 /* How many rows ahead to prefetch: enough bytes to cover memory's latency, within the cache. */

@@ -104,8 +104,10 @@ SP_INLINE void apply_to_stored(shardplan_dtype dtype, const sp_cell *cell, const
         apply(dtype, SHARDPLAN_ADAM, cell, rule, batch);
 }
 
-void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch){
-    SP_FOR_DTYPE(cell->dtype, apply_to_stored, cell, rule, batch)}
+void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch)
+{
+    SP_FOR_DTYPE(cell->dtype, apply_to_stored, cell, rule, batch)
+}
 
 SP_INLINE float measure_row(const sp_cell *cell, uint32_t row, float norm_type)
 {

@@ -179,4 +179,12 @@ SP_INLINE void sp_prefetch_output(const float *out, int64_t stride, size_t vecto
     sp_prefetch_line(sp_bytes_after(later, columns * sizeof *out - 1));
 }
 
+SP_INLINE void sp_store_panel(size_t vectors, float *out, int64_t stride, const sp_vector *values,
+                              size_t columns)
+{
+    sp_prefetch_output(out, stride, vectors, columns);
+    SP_EACH_VECTOR (v, vectors)
+        sp_store(out + v * SP_LANES, values[v], sp_panel_lanes(v, vectors, columns));
+}
+
 #endif
