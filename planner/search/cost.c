@@ -154,20 +154,23 @@ static void sum_across_columns(const sp_model *model, const sp_shape *shape, sp_
          cost);
 }
 
+/* The time to find one of a table's rows, and to read and write `bytes` of it. */
+static double rewrite_seconds(const sp_hardware *hardware, const sp_table *table, double bytes)
+{
+    const double whole_bytes =
+        (double)table->rows * (double)table->columns * (double)sp_dtype_bytes(table->dtype);
+    return hardware->seconds[SP_UPDATED_ROW] + walk_seconds(hardware, whole_bytes) +
+           moved_bytes(hardware, bytes) * hardware->seconds[SP_UPDATED_BYTE];
+}
+
 /* Rewrites each of the `named` rows once, with its state. */
 static void rewrite_rows(const sp_model *model, const sp_table *table, double named, double columns,
                          sp_cost *cost)
 {
-    const double *unit = model->hardware.seconds;
     const shardplan_optimizer_type type = table->optimizer.type;
     const double state = sp_state_count(type) * (type == SHARDPLAN_ROWWISE_ADAGRAD ? 1 : columns);
-    const double element = (double)sp_dtype_bytes(table->dtype);
-    const double bytes = columns * element + state * sizeof(float);
-    const double walk =
-        walk_seconds(&model->hardware, (double)table->rows * (double)table->columns * element);
-    cost->seconds[SP_COST_UPDATE] +=
-        named * (unit[SP_UPDATED_ROW] + walk +
-                 moved_bytes(&model->hardware, bytes) * unit[SP_UPDATED_BYTE]);
+    const double bytes = columns * (double)sp_dtype_bytes(table->dtype) + state * sizeof(float);
+    cost->seconds[SP_COST_UPDATE] += named * rewrite_seconds(&model->hardware, table, bytes);
     cost->updated_bytes += named * bytes;
 }
 
@@ -193,10 +196,8 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const double named = share * distinct_rows(rows, copies * reads);
     const double row_sums = SP_MIN(asked.ids, share * rows);
     if (table->max_norm > 0) {
-        cost.seconds[SP_COST_POOL] +=
-            copies * asked.ids * unit[SP_SORTED_ID] +
-            named * (unit[SP_UPDATED_ROW] +
-                     moved_bytes(hardware, columns * element) * unit[SP_UPDATED_BYTE]);
+        cost.seconds[SP_COST_POOL] += copies * asked.ids * unit[SP_SORTED_ID] +
+                                      named * rewrite_seconds(hardware, table, columns * element);
         if (is_split)
             sum_across_columns(model, shape, SP_COST_POOL, row_sums, &cost);
     }
