@@ -154,24 +154,27 @@ static bool sum_timings(const shardplan_timing *timings, size_t count, size_t fi
 static bool fit_times(const shardplan_timing *timings, size_t count, sp_hardware *hardware,
                       double *misfit)
 {
+    /* A plan's equations lie at the index of its first timing; the others stay empty. */
+    equation *equations = SP_NEW(equation, count * SP_STAGES);
+    bool done = equations != NULL;
+    for (size_t first = 0; done && first < count; first++) {
+        equation *stages = equations + first * SP_STAGES;
+        if (sum_timings(timings, count, first, stages))
+            done = split_by_unit(timings[first].plan, hardware, stages);
+    }
     double factors[SP_UNIT_COUNT];
     for (int i = 0; i < SP_UNIT_COUNT; i++)
         factors[i] = 1;
-    for (int round = 0; round <= REFITS; round++) {
+    for (int round = 0; done && round <= REFITS; round++) {
         normal_matrix normal = {0};
-        for (size_t first = 0; first < count; first++) {
-            equation stages[SP_STAGES] = {0};
-            if (!sum_timings(timings, count, first, stages))
-                continue;
-            if (!split_by_unit(timings[first].plan, hardware, stages))
-                return false;
-            add_equations(stages, round > 0 ? factors : NULL, normal);
-        }
+        for (size_t first = 0; first < count; first++)
+            add_equations(equations + first * SP_STAGES, round > 0 ? factors : NULL, normal);
         *misfit = solve(normal, factors);
     }
     for (int i = 0; i < SP_UNIT_COUNT; i++)
         hardware->seconds[i] *= factors[i];
-    return true;
+    free(equations);
+    return done;
 }
 
 static shardplan_status fit(const shardplan_timing *timings, size_t count, char **text,
