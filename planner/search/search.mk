@@ -17,9 +17,14 @@ EXTRA_DIST += docs/sharding.md docs/plan.svg tests/tools/test_explain.py
 TESTS += tests/tools/test_explain.py
 
 if HAVE_CMOCKA
-check_PROGRAMS += tests/planner/test_report tests/planner/test_search
-TESTS += tests/planner/test_report tests/planner/test_search
+SEARCH_TESTS = tests/planner/test_packing tests/planner/test_report tests/planner/test_search
+SEARCH_RIG = tests/planner/rig.c tests/planner/rig.h
+check_PROGRAMS += $(SEARCH_TESTS)
+TESTS += $(SEARCH_TESTS)
+tests_planner_test_packing_SOURCES = tests/planner/test_packing.c $(SEARCH_RIG)
+tests_planner_test_packing_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_report_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_report_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
+tests_planner_test_search_SOURCES = tests/planner/test_search.c $(SEARCH_RIG)
 tests_planner_test_search_LDADD = $(CORE_TEST_LIBS)
 endif
