@@ -4,18 +4,20 @@
 #include "base/sized.h"
 #include "planner/json/parse.h"
 #include "planner/plan.h"
+#include "planner/profile_path.h"
 
 #include <math.h>
 #include <string.h>
 
 /* Takes over `document`, which is NULL when out of memory. */
-static shardplan_status create(json_t *document, const char *source, shardplan_builder **out,
-                               shardplan_error **error)
+static shardplan_status create(json_t *document, const char *source, size_t folder_length,
+                               shardplan_builder **out, shardplan_error **error)
 {
     shardplan_builder *builder = SP_NEW(shardplan_builder, 1);
     if (builder) {
         builder->document = json_incref(document);
         builder->source = source ? sp_duplicate(source, strlen(source) + 1, 1) : NULL;
+        builder->folder_length = folder_length;
         builder->table_indexes = json_object();
     }
     json_decref(document);
@@ -31,13 +33,13 @@ shardplan_status shardplan_builder_create(shardplan_builder **out, shardplan_err
 {
     json_t *document = json_object();
     const bool ok = sp_set(document, "version", json_integer(SP_PLAN_VERSION));
-    return create(sp_keep_if(ok, document), NULL, out, error);
+    return create(sp_keep_if(ok, document), NULL, 0, out, error);
 }
 
 shardplan_status shardplan_builder_from_plan(const shardplan_plan *plan, shardplan_builder **out,
                                              shardplan_error **error)
 {
-    return create(json_incref(plan->document), plan->source, out, error);
+    return create(json_incref(plan->document), plan->source, plan->folder_length, out, error);
 }
 
 shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder **out,
@@ -45,8 +47,10 @@ shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder
 {
     json_t *document;
     *out = NULL;
-    const shardplan_status status = sp_parse_plan_file(path, &document, error);
-    return status == SHARDPLAN_OK ? create(document, sp_source_name(path), out, error) : status;
+    const shardplan_status status = sp_parse_object_file(path, &document, error);
+    return status == SHARDPLAN_OK
+               ? create(document, sp_source_name(path), sp_folder_length(path), out, error)
+               : status;
 }
 
 shardplan_status shardplan_builder_from_json(const char *text, size_t length, const char *source,
@@ -55,8 +59,8 @@ shardplan_status shardplan_builder_from_json(const char *text, size_t length, co
     json_t *document;
     *out = NULL;
     const shardplan_status status =
-        sp_parse_plan(text, length, source ? source : "the plan's text", &document, error);
-    return status == SHARDPLAN_OK ? create(document, source, out, error) : status;
+        sp_parse_object(text, length, source ? source : "the plan's text", &document, error);
+    return status == SHARDPLAN_OK ? create(document, source, 0, out, error) : status;
 }
 
 void shardplan_builder_destroy(shardplan_builder *builder)

@@ -8,6 +8,7 @@
 struct shardplan_builder {
     json_t *document;
     char *source;          /* the file's name, or NULL */
+    size_t folder_length;  /* as in a plan */
     json_t *table_indexes; /* by name, of the first `indexed` tables */
     size_t indexed;
     shardplan_error *faults; /* of the calls that failed */

@@ -18,25 +18,6 @@ static bool has_auto_tables(const shardplan_plan *plan)
     return false;
 }
 
-/* A plan that may overflow is still kept within its limits where that can be done. */
-static shardplan_status search(shardplan_plan *plan, bool allow_overflow, shardplan_error **error)
-{
-    if (!allow_overflow || !plan->memory_limits)
-        return sp_place_auto_tables(plan, error);
-    shardplan_error *faults = NULL;
-    shardplan_status status = sp_place_auto_tables(plan, &faults);
-    if (status != SHARDPLAN_DOES_NOT_FIT && status != SHARDPLAN_NO_PLAN_FOUND) {
-        sp_error_move(error, faults);
-        return status;
-    }
-    shardplan_error_destroy(faults);
-    int64_t *limits = plan->memory_limits;
-    plan->memory_limits = NULL;
-    status = sp_place_auto_tables(plan, error);
-    plan->memory_limits = limits;
-    return status;
-}
-
 /* What validation had to leave until the auto tables had their grids. */
 static shardplan_status check_placed_tables(const sp_node *document, const shardplan_plan *plan)
 {
@@ -95,8 +76,12 @@ static shardplan_status fill_plan(const shardplan_builder *builder, shardplan_pl
             (void)check_memory(plan, builder->allow_overflow, error);
         return status;
     }
-    status = has_auto_tables(plan) ? search(plan, builder->allow_overflow, error)
-                                   : sp_check_hardware_name(plan, error);
+    if (!has_auto_tables(plan))
+        status = sp_check_hardware_name(plan, error);
+    else if (builder->allow_overflow)
+        status = sp_place_or_overflow(plan, error);
+    else
+        status = sp_place_auto_tables(plan, error);
     if (status == SHARDPLAN_OK)
         status = check_placed_tables(&document, plan);
     if (status == SHARDPLAN_OK)
@@ -114,6 +99,7 @@ shardplan_status shardplan_construct_plan(const shardplan_builder *builder, shar
     if (!plan)
         return sp_out_of_memory(error, "the plan");
     plan->references = 1;
+    plan->folder_length = builder->folder_length;
     plan->document = json_incref(builder->document);
     if (builder->source)
         plan->source = sp_duplicate(builder->source, strlen(builder->source) + 1, 1);

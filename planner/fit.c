@@ -79,6 +79,15 @@ static shardplan_status refuse_rank(const shardplan_plan *plan, int rank, int64_
     return status;
 }
 
+bool sp_overflows(const shardplan_plan *plan)
+{
+    for (int rank = 0; plan->memory_limits && rank < plan->world_size; rank++) {
+        if (sp_memory_total(plan->memory[rank]) > plan->memory_limits[rank])
+            return true;
+    }
+    return false;
+}
+
 shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
                               shardplan_error **error)
 {

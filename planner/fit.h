@@ -9,4 +9,7 @@
 shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
                               shardplan_error **error);
 
+/* Whether any rank is past memory_per_rank. */
+bool sp_overflows(const shardplan_plan *plan);
+
 #endif

@@ -33,6 +33,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     free(plan->memory_limits);
     free(plan->memory);
     free(plan->source);
+    free(plan->refusal);
     json_decref(plan->document);
     json_decref(plan->names);
     free(plan);

@@ -40,11 +40,13 @@ typedef struct {
 } sp_dense;
 
 struct shardplan_plan {
-    char *source; /* the file's name, for messages; NULL if built from C */
+    char *source;         /* the file's name, for messages; NULL if built from C */
+    size_t folder_length; /* of the start of `source` that is the file's folder, with its slash */
     int world_size, local_size;
+    bool has_local_size; /* else it follows world_size */
     shardplan_device device;
     int64_t *memory_limits; /* [world_size], or NULL for no limit */
-    const char *hardware;   /* a built-in profile, or a file relative to `source`; or NULL */
+    const char *hardware;   /* a built-in profile, or a file from that folder; or NULL */
     int64_t batch_size;
     shardplan_optimizer optimizer;
 
@@ -59,9 +61,10 @@ struct shardplan_plan {
     sp_dense dense;
 
     struct sp_memory *memory; /* [world_size], once every table is placed */
-    struct json_t *document;  /* the resolved plan file, which owns every name and description */
-    struct json_t *names;     /* of tables and layers: a table's index, or -1 - a layer's */
-    size_t references;        /* shardplan_plan_copy() shares the plan, so never change a copy */
+    char *refusal; /* why the search found no room, in a plan that may overflow; or NULL */
+    struct json_t *document; /* the resolved plan file, which owns every name and description */
+    struct json_t *names;    /* of tables and layers: a table's index, or -1 - a layer's */
+    size_t references;       /* shardplan_plan_copy() shares the plan, so never change a copy */
 };
 
 static inline bool sp_op_has_weights(shardplan_op op)

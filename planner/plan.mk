@@ -1,9 +1,9 @@
 libcore_la_SOURCES += \
 	planner/builder.c planner/builder.h planner/builder_tables.c planner/construct.c \
-	planner/fit.c planner/fit.h planner/plan.c planner/plan.h planner/queries.c \
+	planner/fit.c planner/fit.h planner/plan.c planner/plan.h planner/profile_path.c \
+	planner/profile_path.h planner/queries.c \
 	planner/json/bytes.c planner/json/edit.c planner/json/edit.h planner/json/format.c \
-	planner/json/format.h planner/json/guard.c planner/json/guard.h \
-	planner/json/parse.c \
+	planner/json/format.h planner/json/guard.c planner/json/guard.h planner/json/parse.c \
 	planner/json/parse.h planner/json/scalar.c planner/json/scalar.h planner/json/unicode.c \
 	planner/json/unicode.h planner/json/write.c \
 	planner/validate/dense.c planner/validate/directive.c planner/validate/node.c \

@@ -86,7 +86,7 @@ typedef struct {
     size_t size;
     double before_ms, after_ms;
     int64_t moved_bytes;
-    size_t change_count;
+    size_t change_count, warning_count;
 } shardplan_diff_totals;
 
 typedef enum {
@@ -103,11 +103,14 @@ typedef struct {
     /* Of a moved table: the weights and state that ranks must receive, as they lacked them. */
     int64_t moved_bytes;
     shardplan_change_kind kind;
+    bool new_optimizer; /* another type of it, so its state starts afresh */
 } shardplan_change;
 
 shardplan_status shardplan_diff_summary(const shardplan_diff *diff, shardplan_diff_totals *out);
 shardplan_status shardplan_diff_change(const shardplan_diff *diff, size_t index,
                                        shardplan_change *out);
+/* What the figures leave out or cannot be trusted for, as one line; NULL past the last. */
+const char *shardplan_diff_warning(const shardplan_diff *diff, size_t index);
 /* Release *text with shardplan_text_destroy(). */
 shardplan_status shardplan_diff_render(const shardplan_diff *diff, shardplan_format format,
                                        char **text, shardplan_error **error);

@@ -95,7 +95,8 @@ shardplan_status shardplan_builder_from_plan(const shardplan_plan *plan, shardpl
                                              shardplan_error **error);
 /* Start from a plan file or its text. These fail where there is no JSON plan to read; faults in its
  * values wait for shardplan_construct_plan(). A `path` of "-" is standard input. `source` names the
- * text in messages. */
+ * text in messages. A profile's path starts from the file's folder, or without a file from the
+ * working one. */
 shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder **out,
                                              shardplan_error **error);
 shardplan_status shardplan_builder_from_json(const char *text, size_t length, const char *source,
@@ -156,7 +157,8 @@ void shardplan_plan_destroy(shardplan_plan *plan);
  * shardplan_text_destroy(). */
 shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_shards, char **text,
                                         shardplan_error **error);
-/* The same, into a file that appears whole or not at all. */
+/* The same, into a file that appears whole or not at all. In another folder than the plan came
+ * from, a profile's path is made absolute. */
 shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shards, const char *path,
                                      shardplan_error **error);
 

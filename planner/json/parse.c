@@ -74,7 +74,7 @@ static void describe_syntax(sp_text *out, const char *text, const char *last,
     } else if (code == json_error_duplicate_key) {
         describe_repeated_key(out, text, last);
     } else if (code == json_error_premature_end_of_input) {
-        sp_put(out, "the text ends before the plan does; is the file cut short?");
+        sp_put(out, "the text ends too soon; is the file cut short?");
     } else if (is_one_of(*last, "/#")) {
         sp_put(out, "JSON has no comments; put the text in a \"description\" key");
     } else if (is_one_of(*last, "]}") && *before_spaces(text, last) == ',') {
@@ -105,7 +105,7 @@ static shardplan_status parse_utf8(const char *text, size_t length, const char *
                                    json_t **document, shardplan_error **error)
 {
     if (length == 0)
-        return sp_fail(error, SHARDPLAN_INVALID, "%s is empty; a plan is a JSON object", source);
+        return sp_fail(error, SHARDPLAN_INVALID, "%s is empty; allowed: a JSON object", source);
     size_t longest;
     const char *limit = sp_passed_limit(text, length, &longest);
     if (limit)
@@ -127,9 +127,8 @@ static shardplan_status parse_utf8(const char *text, size_t length, const char *
         const char *found = json_is_array(value) ? "a list" : "a single value";
         json_decref(value);
         return sp_fail(error, SHARDPLAN_INVALID,
-                       "%s holds %s; a plan is an object with \"version\", \"topology\" and "
-                       "\"tables\"",
-                       source, found);
+                       "%s holds %s; allowed: an object, such as {\"version\": 1, ...}", source,
+                       found);
     }
     *document = value;
     return SHARDPLAN_OK;
@@ -154,9 +153,8 @@ static shardplan_status parse_utf16(const char *text, size_t length, bool big_en
 
 static shardplan_status refuse_size(const char *source, shardplan_error **error)
 {
-    return sp_fail(error, SHARDPLAN_INVALID,
-                   "%s is too large; allowed: at most 256 MiB (%d bytes) in a plan file", source,
-                   SP_MAX_FILE_BYTES);
+    return sp_fail(error, SHARDPLAN_INVALID, "%s is too large; allowed: at most 256 MiB (%d bytes)",
+                   source, SP_MAX_FILE_BYTES);
 }
 
 static bool starts_with(const char *text, size_t length, const char *mark)
@@ -164,14 +162,14 @@ static bool starts_with(const char *text, size_t length, const char *mark)
     return length >= strlen(mark) && memcmp(text, mark, strlen(mark)) == 0;
 }
 
-shardplan_status sp_parse_plan(const char *text, size_t length, const char *source,
-                               json_t **document, shardplan_error **error)
+shardplan_status sp_parse_object(const char *text, size_t length, const char *source,
+                                 json_t **document, shardplan_error **error)
 {
     if (length > SP_MAX_FILE_BYTES)
         return refuse_size(source, error);
     if (length >= 4 && memmem(text, 4, "\0\0", 2))
         return sp_fail(error, SHARDPLAN_INVALID,
-                       "%s is binary data or UTF-32; a plan is JSON text in UTF-8", source);
+                       "%s is binary data or UTF-32; allowed: JSON text in UTF-8", source);
     const bool big_endian = starts_with(text, length, "\xfe\xff");
     if (big_endian || starts_with(text, length, "\xff\xfe"))
         return parse_utf16(text + 2, length - 2, big_endian, source, document, error);
@@ -217,7 +215,7 @@ const char *sp_source_name(const char *path)
     return strcmp(path, "-") == 0 ? "standard input" : path;
 }
 
-shardplan_status sp_parse_plan_file(const char *path, json_t **document, shardplan_error **error)
+shardplan_status sp_parse_object_file(const char *path, json_t **document, shardplan_error **error)
 {
     const char *source = sp_source_name(path);
     const int file =
@@ -228,7 +226,7 @@ shardplan_status sp_parse_plan_file(const char *path, json_t **document, shardpl
     shardplan_status status = read_all(file, source, &text, error);
     close(file);
     if (status == SHARDPLAN_OK)
-        status = sp_parse_plan(text.data, text.length, source, document, error);
+        status = sp_parse_object(text.data, text.length, source, document, error);
     free(text.data);
     return status;
 }

@@ -5,6 +5,7 @@
 #include "planner/json/format.h"
 #include "planner/json/scalar.h"
 #include "planner/plan.h"
+#include "planner/profile_path.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -139,11 +140,11 @@ static void put_block(sp_text *out, const json_t *object, const sp_key *keys,
     sp_text_printf(out, "\n%*s}", indent, "");
 }
 
-shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_shards, char **text,
-                                        shardplan_error **error)
+static shardplan_status to_text(const json_t *document, const sp_table *tables, char **text,
+                                shardplan_error **error)
 {
     sp_text out = {0};
-    put_block(&out, plan->document, sp_plan_keys, with_shards ? plan->tables : NULL, 0);
+    put_block(&out, document, sp_plan_keys, tables, 0);
     sp_put(&out, "\n");
     *text = out.failed ? NULL : out.data;
     if (!out.failed)
@@ -152,11 +153,21 @@ shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_sh
     return sp_out_of_memory(error, "the plan's text");
 }
 
+shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_shards, char **text,
+                                        shardplan_error **error)
+{
+    return to_text(plan->document, with_shards ? plan->tables : NULL, text, error);
+}
+
 shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shards, const char *path,
                                      shardplan_error **error)
 {
-    char *text;
-    shardplan_status status = shardplan_plan_to_json(plan, with_shards, &text, error);
+    json_t *document;
+    char *text = NULL;
+    shardplan_status status = sp_document_at(plan, path, &document, error);
+    if (status == SHARDPLAN_OK)
+        status = to_text(document, with_shards ? plan->tables : NULL, &text, error);
+    json_decref(document);
     if (status == SHARDPLAN_OK)
         status = sp_write_whole_file(path, text, strlen(text), error);
     free(text);

@@ -8,7 +8,6 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 enum { LISTED = 8 };
 #define HUGE_COPY_BYTES 0x1p30
@@ -73,11 +72,16 @@ void sp_give_reason(shardplan_report *report, const sp_table *table, const sp_pl
     if (report->plan->world_size == 1) {
         sp_put(out, "there is only one rank");
     } else {
-        sp_put(out, replicated ? "copies send no ids or bags"
-                    : is_whole ? "one shard is the least work"
-                               : "cut to share its load");
         sp_tally_add(&report->tally, placement, -1);
         const sp_balance without = sp_tally_balance(&report->tally);
+        if (replicated)
+            sp_put(out, "copies send no ids or bags");
+        else if (is_whole)
+            sp_put(out, "one shard is the least work");
+        else if (isinf(seconds_if(&report->tally, &without, table, false)))
+            sp_put(out, "cut to fit");
+        else
+            sp_put(out, "cut to share its load");
         if (!is_whole)
             compare(report, &without, table, false);
         if (!replicated)
@@ -93,7 +97,7 @@ static void warn(shardplan_report *report, const sp_table *table, const char *fo
 {
     if (table) {
         sp_put(&report->warnings, "table ");
-        sp_put_quoted(&report->warnings, table->name, strlen(table->name), SP_SHOWN_BYTES);
+        sp_put_table_name(&report->warnings, table);
     }
     va_list arguments;
     va_start(arguments, format);
@@ -107,6 +111,10 @@ static void warn_of_memory(shardplan_report *report)
 {
     const shardplan_plan *plan = report->plan;
     int over = 0, full = 0, fullest = 0;
+    if (plan->refusal) {
+        warn(report, NULL, "%s", plan->refusal);
+        warn(report, NULL, "the auto tables are placed as if the ranks had more memory");
+    }
     for (int rank = 0; plan->memory_limits && rank < plan->world_size; rank++) {
         const int64_t bytes = report->ranks[rank].memory_bytes, limit = plan->memory_limits[rank];
         if (bytes > limit && ++over <= LISTED)
@@ -141,6 +149,14 @@ static void warn_of_ranks(shardplan_report *report)
         warn(report, NULL, "rank %d and %d more are idle: they hold no shard", first, idle - 1);
 }
 
+static double most_ids(const shardplan_plan *plan, const sp_table *table)
+{
+    double factor = 0;
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++)
+        factor = SP_MAX(factor, plan->pooling_factors[f]);
+    return (double)plan->batch_size * factor;
+}
+
 static void warn_of_tables(shardplan_report *report)
 {
     const shardplan_plan *plan = report->plan;
@@ -148,7 +164,7 @@ static void warn_of_tables(shardplan_report *report)
     for (size_t t = 0; t < plan->table_count; t++) {
         const sp_table *table = &plan->tables[t];
         const shardplan_load *load = &report->tables[t];
-        const double copy = (double)load->memory_bytes / plan->world_size;
+        const double copy = sp_table_bytes(table);
         const bool is_slow = !table->was_auto && table->optimizer.type != SHARDPLAN_NO_OPTIMIZER &&
                              copy > HUGE_COPY_BYTES / 16 &&
                              load->busy_ms > report->summary.predicted_ms / 4;
@@ -157,6 +173,11 @@ static void warn_of_tables(shardplan_report *report)
             warn(report, table,
                  " is large to be replicated: it takes %s on every rank, and %s ms of each step",
                  sp_format_size(copy).text, sp_format_decimal(load->busy_ms, 3).text);
+        if (most_ids(plan, table) > INT32_MAX && ++found <= LISTED)
+            warn(report, table,
+                 " cannot run at batch_size: a rank would bring %.0f ids of a feature; allowed: up "
+                 "to %d",
+                 most_ids(plan, table), INT32_MAX);
         if (empty > 0 && !table->was_auto && ++found <= LISTED)
             warn(report, table,
                  " is cut finer than its size: empty shards: %" PRId64 " of %" PRId64, empty,
@@ -180,6 +201,10 @@ void sp_find_warnings(shardplan_report *report)
              "the step is %.0f%% above its lower bound; \"auto\" on the pinned tables may shorten "
              "it",
              sp_gap_percent(&report->summary));
+    if (report->model.hardware.device != plan->device)
+        warn(report, NULL, "the hardware profile is for %s, but topology.device is %s",
+             shardplan_device_name(report->model.hardware.device),
+             shardplan_device_name(plan->device));
     if (plan->dense.layer_count > 0)
         warn(report, NULL, "the predicted time leaves out the dense layers");
 }

@@ -144,14 +144,14 @@ static demand answer(const sp_model *model, const sp_table *table, const sp_shap
     return asked;
 }
 
-/* The shards of a row band tell each other one number per row. */
+/* The ranks of a row band tell each other one number per row. */
 static void sum_across_columns(const sp_model *model, const sp_shape *shape, sp_cost_stage stage,
                                double rows, sp_cost *cost)
 {
-    const double bands = (double)shape->cut.column_bands,
-                 near = bands / (double)shape->column_hosts;
-    send(model, stage, (near - 1) * rows * sizeof(float), (bands - near) * rows * sizeof(float),
-         cost);
+    const double hosts = (double)shape->column_hosts;
+    const double near = SP_MIN((double)shape->cut.column_bands / hosts, model->plan->local_size);
+    const double bytes = rows * sizeof(float);
+    send(model, stage, (near - 1) * bytes, (hosts - 1) * near * bytes, cost);
 }
 
 /* The time to find one of a table's rows, and to read and write `bytes` of it. */

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/half.h"
 #include "base/sized.h"
+#include "planner/fit.h"
 #include "planner/json/scalar.h"
 #include "planner/parameters.h"
 #include "planner/search/format.h"
@@ -15,6 +16,7 @@ struct shardplan_diff {
     shardplan_plan *plans[2]; /* before and after */
     shardplan_diff_totals totals;
     shardplan_change *changes;
+    const char *warnings[3];
 };
 
 static const char *const kind_names[] = {"moved", "added", "removed", "reshaped", "optimizer"};
@@ -117,24 +119,29 @@ static double bytes_to_receive(const sp_table *table, shardplan_optimizer_type s
     return (double)new_elements * element + (by_row ? (double)new_rows * sizeof(float) : 0);
 }
 
-static void add_change(shardplan_diff *diff, const sp_table *table, shardplan_change_kind kind,
-                       double bytes)
+static shardplan_change *add_change(shardplan_diff *diff, const sp_table *table,
+                                    shardplan_change_kind kind, double bytes)
 {
-    diff->changes[diff->totals.change_count++] = (shardplan_change){
+    shardplan_change *change = &diff->changes[diff->totals.change_count++];
+    *change = (shardplan_change){
         .table = table->name, .moved_bytes = sp_whole_bytes(bytes), .kind = kind};
-    diff->totals.moved_bytes = sp_add(diff->totals.moved_bytes, sp_whole_bytes(bytes));
+    diff->totals.moved_bytes = sp_add(diff->totals.moved_bytes, change->moved_bytes);
+    return change;
 }
 
 /* False when out of memory. */
 static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_table *table)
 {
-    if (!old || old->rows != table->rows || old->columns != table->columns ||
-        old->dtype != table->dtype) {
-        add_change(diff, table, old ? SHARDPLAN_TABLE_RESHAPED : SHARDPLAN_TABLE_ADDED, 0);
+    if (!old) {
+        add_change(diff, table, SHARDPLAN_TABLE_ADDED, 0);
         return true;
     }
     /* Another optimizer starts afresh, so only the weights move. */
     const bool keeps_state = old->optimizer.type == table->optimizer.type;
+    if (old->rows != table->rows || old->columns != table->columns || old->dtype != table->dtype) {
+        add_change(diff, table, SHARDPLAN_TABLE_RESHAPED, 0)->new_optimizer = !keeps_state;
+        return true;
+    }
     const shardplan_optimizer_type state =
         keeps_state ? table->optimizer.type : SHARDPLAN_NO_OPTIMIZER;
     const holdings held = list_holdings(&old->grid);
@@ -146,9 +153,9 @@ static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_ta
     free(held.keys);
     /* Giving up copies moves nothing, but is a change. */
     if (bytes > 0 || old->grid.copies != table->grid.copies)
-        add_change(diff, table, SHARDPLAN_TABLE_MOVED, bytes);
+        add_change(diff, table, SHARDPLAN_TABLE_MOVED, bytes)->new_optimizer = !keeps_state;
     else if (!keeps_state)
-        add_change(diff, table, SHARDPLAN_TABLE_NEW_OPTIMIZER, 0);
+        add_change(diff, table, SHARDPLAN_TABLE_NEW_OPTIMIZER, 0)->new_optimizer = true;
     return true;
 }
 
@@ -168,6 +175,20 @@ static shardplan_status predict(const shardplan_plan *plan, double *ms, shardpla
     return status;
 }
 
+static void find_warnings(shardplan_diff *diff)
+{
+    static const char *const overflows[] = {
+        "the old plan is past its memory_per_rank, and cannot run; explain it to see why",
+        "the new plan is past its memory_per_rank, and cannot run; explain it to see why"};
+    size_t *count = &diff->totals.warning_count;
+    for (size_t i = 0; i < SP_COUNT(overflows); i++) {
+        if (sp_overflows(diff->plans[i]))
+            diff->warnings[(*count)++] = overflows[i];
+    }
+    if (diff->plans[0]->dense.layer_count > 0 || diff->plans[1]->dense.layer_count > 0)
+        diff->warnings[(*count)++] = "the dense layers are not compared";
+}
+
 static shardplan_status fill_diff(shardplan_diff *diff, shardplan_error **error)
 {
     const shardplan_plan *before = diff->plans[0], *after = diff->plans[1];
@@ -182,6 +203,7 @@ static shardplan_status fill_diff(shardplan_diff *diff, shardplan_error **error)
         if (!find_table(after, before->tables[t].name))
             add_change(diff, &before->tables[t], SHARDPLAN_TABLE_REMOVED, 0);
     }
+    find_warnings(diff);
     const shardplan_status status = predict(before, &diff->totals.before_ms, error);
     return status == SHARDPLAN_OK ? predict(after, &diff->totals.after_ms, error) : status;
 }
@@ -228,6 +250,17 @@ shardplan_status shardplan_diff_change(const shardplan_diff *diff, size_t index,
     return sp_write_sized(out, &diff->changes[index], sizeof *out);
 }
 
+const char *shardplan_diff_warning(const shardplan_diff *diff, size_t index)
+{
+    return index < diff->totals.warning_count ? diff->warnings[index] : NULL;
+}
+
+static const char *optimizer_name(const sp_table *table)
+{
+    const shardplan_optimizer_type type = table->optimizer.type;
+    return type == SHARDPLAN_NO_OPTIMIZER ? "none" : shardplan_optimizer_name(type);
+}
+
 static void render_text(const shardplan_diff *diff, sp_text *out)
 {
     const shardplan_diff_totals *totals = &diff->totals;
@@ -247,6 +280,9 @@ static void render_text(const shardplan_diff *diff, sp_text *out)
         sp_put(out, before && after ? " -> " : "");
         if (after)
             sp_put_placement(out, diff->plans[1], after);
+        if (before && after && change->new_optimizer)
+            sp_text_printf(out, "; optimizer %s -> %s", optimizer_name(before),
+                           optimizer_name(after));
         sp_put(out, "\n");
     }
     sp_text_printf(out,
@@ -255,6 +291,8 @@ static void render_text(const shardplan_diff *diff, sp_text *out)
                    totals->change_count ? "\n" : "", totals->change_count, totals->moved_bytes,
                    sp_format_bytes(totals->moved_bytes).text, totals->before_ms, totals->after_ms,
                    100 * (totals->after_ms / totals->before_ms - 1));
+    for (size_t i = 0; i < totals->warning_count; i++)
+        sp_text_printf(out, "Warning:         %s\n", diff->warnings[i]);
 }
 
 static void render_json(const shardplan_diff *diff, sp_text *out)
@@ -262,14 +300,19 @@ static void render_json(const shardplan_diff *diff, sp_text *out)
     const shardplan_diff_totals *totals = &diff->totals;
     sp_text_printf(out,
                    "{\n  \"before_ms\": %s,\n  \"after_ms\": %s,\n  \"moved_bytes\": %" PRId64
-                   ",\n  \"tables\": [",
+                   ",\n  \"warnings\": [",
                    sp_format_decimal(totals->before_ms, 6).text,
                    sp_format_decimal(totals->after_ms, 6).text, totals->moved_bytes);
+    for (size_t i = 0; i < totals->warning_count; i++)
+        sp_text_printf(out, "%s\n    \"%s\"", i ? "," : "", diff->warnings[i]);
+    sp_put(out, "\n  ],\n  \"tables\": [");
     for (size_t i = 0; i < totals->change_count; i++) {
         sp_text_printf(out, "%s\n    {\"name\": ", i ? "," : "");
         sp_put_json_string(out, diff->changes[i].table);
-        sp_text_printf(out, ", \"change\": \"%s\", \"moved_bytes\": %" PRId64 "}",
-                       kind_names[diff->changes[i].kind], diff->changes[i].moved_bytes);
+        sp_text_printf(out,
+                       ", \"change\": \"%s\", \"moved_bytes\": %" PRId64 ", \"new_optimizer\": %s}",
+                       kind_names[diff->changes[i].kind], diff->changes[i].moved_bytes,
+                       diff->changes[i].new_optimizer ? "true" : "false");
     }
     sp_put(out, "\n  ]\n}\n");
 }

@@ -49,6 +49,11 @@ static void put_runs(sp_text *out, const int *places, size_t count)
     }
 }
 
+void sp_put_table_name(sp_text *out, const sp_table *table)
+{
+    sp_put_quoted(out, table->name, strlen(table->name), SP_SHOWN_BYTES);
+}
+
 void sp_put_placement(sp_text *out, const shardplan_plan *plan, const sp_table *table)
 {
     const sp_directive *directive = &table->directive;

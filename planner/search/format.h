@@ -17,6 +17,8 @@ sp_bytes_text sp_format_size(double bytes);
 /* Sticks at SP_TOO_LARGE. */
 int64_t sp_whole_bytes(double bytes);
 
+/* In quotes, as messages show it. */
+void sp_put_table_name(sp_text *out, const sp_table *table);
 /* Such as "row_wise on ranks 0-3, 6". */
 void sp_put_placement(sp_text *out, const shardplan_plan *plan, const sp_table *table);
 /* A name for a terminal's column: cut or padded to `width` characters. */

@@ -1,9 +1,9 @@
 #include "planner/search/hardware.h"
 
 #include "base/alloc.h"
+#include "planner/json/parse.h"
+#include "planner/profile_path.h"
 #include "planner/search/format.h"
-
-#include <jansson.h>
 
 #include <string.h>
 
@@ -64,6 +64,8 @@ static double from_seconds(int unit, double seconds)
 static sp_hardware built_in_hardware(int index)
 {
     sp_hardware hardware = {.name = built_in[index].name,
+                            .base = built_in[index].name,
+                            .device = index == CPU ? SHARDPLAN_CPU : SHARDPLAN_CUDA,
                             .origin = built_in[index].origin,
                             .cache_bytes = built_in[index].cache_bytes,
                             .line_bytes = built_in[index].line_bytes,
@@ -92,10 +94,11 @@ static shardplan_status refuse_key(const char *path, const char *key, shardplan_
     sp_text known = {0};
     for (int unit = 0; unit < SP_UNIT_COUNT; unit++)
         sp_text_printf(&known, ", %s", units[unit].key);
-    sp_add_fault(error, SHARDPLAN_INVALID,
-                 "%s: unknown key \"%s\"; allowed: version, description, base, cache_bytes, "
-                 "line_bytes, warm_factor%s",
-                 path, key, known.failed ? ", ..." : known.data);
+    sp_add_fault(
+        error, SHARDPLAN_INVALID,
+        "%s: unknown key \"%s\"; allowed: $schema, version, description, base, cache_bytes, "
+        "line_bytes, warm_factor%s",
+        path, key, known.failed ? ", ..." : known.data);
     free(known.data);
     return SHARDPLAN_INVALID;
 }
@@ -119,6 +122,8 @@ static shardplan_status read_figure(const char *path, const char *key, const jso
     double *plain = find_plain_figure(hardware, key);
     if (unit == SP_UNIT_COUNT && !plain)
         return refuse_key(path, key, error);
+    if (json_is_null(value))
+        return SHARDPLAN_OK;
     const double number = json_number_value(value);
     const double most = plain == &hardware->warm_factor ? 1 : MOST_VALUE;
     if (!json_is_number(value))
@@ -136,14 +141,20 @@ static shardplan_status read_figure(const char *path, const char *key, const jso
 static shardplan_status read_profile(const char *path, json_t *root, sp_hardware *hardware,
                                      shardplan_error **error)
 {
-    if (json_number_value(json_object_get(root, "version")) != 1)
+    const double version = json_number_value(json_object_get(root, "version"));
+    if (version > 1)
+        return sp_fail(
+            error, SHARDPLAN_INVALID,
+            "%s: version is %g, but shardplan %s reads only version 1; upgrade shardplan", path,
+            version, shardplan_version());
+    if (version != 1)
         return sp_fail(error, SHARDPLAN_INVALID,
                        "%s: a hardware profile is an object with \"version\": 1", path);
     shardplan_status status = SHARDPLAN_OK;
     const json_t *base = json_object_get(root, "base");
     if (find_built_in(json_string_value(base)) >= 0)
         *hardware = built_in_hardware(find_built_in(json_string_value(base)));
-    else if (base)
+    else if (base && !json_is_null(base))
         status = sp_fail(error, SHARDPLAN_INVALID,
                          "%s: base is not a built-in profile; allowed: cpu, a100, h100", path);
     const char *key;
@@ -151,7 +162,7 @@ static shardplan_status read_profile(const char *path, json_t *root, sp_hardware
     json_object_foreach(root, key, value)
     {
         const bool is_figure = strcmp(key, "version") != 0 && strcmp(key, "base") != 0 &&
-                               strcmp(key, "description") != 0;
+                               strcmp(key, "description") != 0 && strcmp(key, "$schema") != 0;
         if (is_figure && read_figure(path, key, value, hardware, error) != SHARDPLAN_OK)
             status = SHARDPLAN_INVALID;
     }
@@ -160,28 +171,22 @@ static shardplan_status read_profile(const char *path, json_t *root, sp_hardware
 
 static shardplan_status read_file(const char *path, sp_hardware *hardware, shardplan_error **error)
 {
-    json_error_t fault;
-    json_t *root = json_load_file(path, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &fault);
-    if (!root && json_error_code(&fault) == json_error_cannot_open_file)
-        return sp_fail(error, SHARDPLAN_IO_ERROR, "topology.hardware: %s", fault.text);
-    if (!root && (json_error_code(&fault) == json_error_out_of_memory || !fault.text[0]))
-        return sp_out_of_memory(error, "the hardware profile");
-    if (!root)
-        return sp_fail(error, SHARDPLAN_INVALID, "%s: line %d, column %d: %s", path, fault.line,
-                       fault.column, fault.text);
-    const shardplan_status status = read_profile(path, root, hardware, error);
-    json_decref(root);
+    json_t *root;
+    shardplan_error *fault = NULL;
+    shardplan_status status = sp_parse_object_file(path, &root, &fault);
+    if (status == SHARDPLAN_OK) {
+        status = read_profile(path, root, hardware, error);
+        json_decref(root);
+    } else {
+        sp_add_fault(error, status, "topology.hardware: %s", shardplan_error_message(fault));
+    }
+    shardplan_error_destroy(fault);
     return status;
-}
-
-static bool names_a_file(const shardplan_plan *plan)
-{
-    return plan->hardware && strpbrk(plan->hardware, "./");
 }
 
 shardplan_status sp_check_hardware_name(const shardplan_plan *plan, shardplan_error **error)
 {
-    if (!plan->hardware || find_built_in(plan->hardware) >= 0 || names_a_file(plan))
+    if (!plan->hardware || find_built_in(plan->hardware) >= 0 || sp_names_a_profile_file(plan))
         return SHARDPLAN_OK;
     return sp_fail(error, SHARDPLAN_INVALID,
                    "%s: topology.hardware is \"%s\"; allowed: cpu, a100, h100, or a profile file "
@@ -194,14 +199,10 @@ shardplan_status sp_load_hardware(const shardplan_plan *plan, sp_hardware *out,
 {
     const int index = find_built_in(plan->hardware);
     *out = index >= 0 ? built_in_hardware(index) : sp_default_hardware(plan->device);
-    if (!names_a_file(plan))
+    if (!sp_names_a_profile_file(plan))
         return sp_check_hardware_name(plan, error);
-    const char *slash =
-        plan->source && plan->hardware[0] != '/' ? strrchr(plan->source, '/') : NULL;
     sp_text path = {0};
-    if (slash)
-        sp_text_append(&path, plan->source, (size_t)(slash + 1 - plan->source));
-    sp_text_printf(&path, "%s", plan->hardware);
+    sp_put_profile_path(&path, plan);
     const shardplan_status status = path.failed ? sp_out_of_memory(error, "the hardware profile")
                                                 : read_file(path.data, out, error);
     free(path.data);
@@ -213,6 +214,7 @@ shardplan_status sp_load_hardware(const shardplan_plan *plan, sp_hardware *out,
 void sp_write_hardware(sp_text *text, const sp_hardware *hardware, const char *description)
 {
     sp_text_printf(text, "{\n  \"version\": 1,\n  \"description\": \"%s\",\n", description);
+    sp_text_printf(text, "  \"base\": \"%s\",\n", hardware->base);
     for (int unit = 0; unit < SP_UNIT_COUNT; unit++) {
         const double value = from_seconds(unit, hardware->seconds[unit]);
         sp_text_printf(text, "  \"%s\": %s,\n", units[unit].key,

@@ -31,6 +31,8 @@ typedef enum {
 typedef struct {
     const char *name;   /* of a built-in profile, or the plan's name for the file */
     const char *origin; /* where the figures come from */
+    const char *base;   /* the built-in profile that gives what a file leaves out */
+    shardplan_device device;
     double cache_bytes;
     double line_bytes;  /* the least that memory moves */
     double warm_factor; /* what is left of a stage's memory time if the whole step fits the cache */

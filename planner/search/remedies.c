@@ -141,8 +141,10 @@ static void name_largest(const account *sum, sp_text *text)
     for (int i = 0; i < LARGEST_NAMED && sum->largest[i].table; i++) {
         if (i == 0)
             sp_text_printf(text, "; %s largest tables: ", sum->rank < 0 ? "the" : "its");
-        sp_text_printf(text, "%s\"%s\" (%s)", i ? ", " : "", sum->largest[i].table->name,
-                       sp_format_size(sum->largest[i].bytes).text);
+        else
+            sp_text_printf(text, ", ");
+        sp_put_table_name(text, sum->largest[i].table);
+        sp_text_printf(text, " (%s)", sp_format_size(sum->largest[i].bytes).text);
     }
 }
 
@@ -192,8 +194,8 @@ static void suggest_spreading(const account *sum, sp_text *text)
     if (room <= 0)
         return;
     const double unshared = (sum->needed - sum->shared) / plan->world_size;
-    const double ranks =
-        ceil(sum->shared / room * plan->world_size / plan->local_size) * plan->local_size;
+    const int unit = plan->has_local_size ? plan->local_size : 1;
+    const double ranks = ceil(sum->shared / room * plan->world_size / unit) * unit;
     const bool pins_fit = fixed_shards_fit(plan, unshared, text);
     if (ranks <= SP_MAX_RANKS && pins_fit && pieces_fit(search, unshared)) {
         sp_text_printf(text, "; more ranks");
@@ -213,10 +215,11 @@ static void suggest_savings(const account *sum, double least, sp_text *text)
 {
     if (sum->dense > least)
         sp_text_printf(text, "; dense layers that are smaller, or cut over dense.mesh");
-    if (sum->largest_replica.table && sum->by_sharding > least)
-        sp_text_printf(text, "; row_wise in place of data_parallel, first for \"%s\" (saves %s)",
-                       sum->largest_replica.table->name,
-                       sp_format_size(sum->largest_replica.bytes).text);
+    if (sum->largest_replica.table && sum->by_sharding > least) {
+        sp_text_printf(text, "; row_wise in place of data_parallel, first for ");
+        sp_put_table_name(text, sum->largest_replica.table);
+        sp_text_printf(text, " (saves %s)", sp_format_size(sum->largest_replica.bytes).text);
+    }
     if (sum->by_dtype > least)
         sp_text_printf(text, "; dtype fp16 or bf16 (saves %s)", sp_format_size(sum->by_dtype).text);
     if (sum->by_optimizer > least)

@@ -3,12 +3,12 @@ libcore_la_SOURCES += \
 	planner/search/calibration.c planner/search/cost.c planner/search/cost.h \
 	planner/search/diff.c planner/search/directive.c planner/search/format.c \
 	planner/search/format.h planner/search/hardware.c planner/search/hardware.h \
-	planner/search/improve.c planner/search/options.c planner/search/packing.c \
-	planner/search/place.c planner/search/pour.c planner/search/remedies.c \
-	planner/search/render.c planner/search/report.c planner/search/report.h planner/search/search.c \
-	planner/search/search.h planner/search/shortage.c planner/search/sites.c \
-	planner/search/state.h planner/search/svg.c planner/search/tally.c \
-	planner/search/tally.h
+	planner/search/improve.c planner/search/options.c planner/search/overflow.c \
+	planner/search/packing.c planner/search/place.c planner/search/pour.c \
+	planner/search/remedies.c planner/search/render.c planner/search/report.c \
+	planner/search/report.h planner/search/search.c planner/search/search.h \
+	planner/search/shortage.c planner/search/sites.c planner/search/state.h planner/search/svg.c \
+	planner/search/tally.c planner/search/tally.h
 pkginclude_HEADERS += include/shardplan/explain.h
 shardplan_SOURCES += tools/explain.c
 

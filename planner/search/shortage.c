@@ -7,17 +7,20 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Ends the sentence in `text` with advice for one rank or all, reports it and releases it. */
+/* Ends the sentence in `text` with advice for one rank or all, reports it and takes it over. */
 static shardplan_status refuse(const sp_search *search, shardplan_status status, sp_text *text,
                                double short_bytes, int rank, shardplan_error **error)
 {
-    const shardplan_plan *plan = search->plan;
+    shardplan_plan *plan = search->plan;
     sp_put_remedies(search, rank, short_bytes, text);
     if (text->failed)
         status = sp_out_of_memory(error, "a message");
     else
         sp_add_fault(error, status, "%s: %s", plan->source ? plan->source : "plan", text->data);
-    free(text->data);
+    if (plan->refusal)
+        free(text->data);
+    else
+        plan->refusal = text->data;
     return status;
 }
 
@@ -52,11 +55,12 @@ static shardplan_status check_alone(const sp_search *search, const sp_item *item
     if (shortage <= 0)
         return SHARDPLAN_OK;
     sp_text text = {0};
+    sp_text_printf(&text, "table ");
+    sp_put_table_name(&text, table);
     sp_text_printf(&text,
-                   "table \"%s\" cannot fit memory_per_rank under any directive that it allows: it "
+                   " cannot fit memory_per_rank under any directive that it allows: it "
                    "takes %s, and is at least %s short",
-                   table->name, sp_format_size(sp_table_bytes(table)).text,
-                   sp_format_size(shortage).text);
+                   sp_format_size(sp_table_bytes(table)).text, sp_format_size(shortage).text);
     return refuse(search, SHARDPLAN_DOES_NOT_FIT, &text, shortage, SP_ALL_RANKS, error);
 }
 

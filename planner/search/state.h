@@ -52,7 +52,7 @@ typedef struct {
 } sp_site;
 
 typedef struct {
-    const shardplan_plan *plan;
+    shardplan_plan *plan;
     sp_tally tally;
     sp_item *items;
     size_t count;

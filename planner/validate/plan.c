@@ -57,6 +57,7 @@ static void read_sizes(const sp_node *topology, shardplan_plan *plan)
         local = 0;
     }
     plan->world_size = (int)world;
+    plan->has_local_size = local_size.value != NULL;
     plan->local_size = world > 0 ? (int)local : 0;
 }
 

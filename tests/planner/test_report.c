@@ -23,8 +23,9 @@ static shardplan_builder *builder_of(const char *hardware, const char *sharding)
         "{\"name\": \"b\", \"num_embeddings\": 3, \"embedding_dim\": 4,"
         " \"sharding\": {\"type\": \"auto\", \"allow\": [\"data_parallel\"]}}]}",
         hardware, sharding);
-    assert_int_equal(shardplan_builder_from_json(text, strlen(text), "plan", &builder, NULL),
-                     SHARDPLAN_OK);
+    assert_int_equal(
+        shardplan_builder_from_json(text, strlen(text), "not/a/folder", &builder, NULL),
+        SHARDPLAN_OK);
     return builder;
 }
 
@@ -117,6 +118,7 @@ static void a_difference_counts_what_ranks_lack(void **state)
                      (int)totals.moved_bytes);
         if (shardplan_diff_change(diff, 0, &change) == SHARDPLAN_OK)
             assert_string_equal(change.table, "a");
+        assert_null(shardplan_diff_warning(diff, 0));
         shardplan_diff_destroy(diff);
     }
 }
@@ -254,11 +256,8 @@ static shardplan_status use_everything(const shardplan_builder *builder)
     return status;
 }
 
-static void each_allocation_may_fail(void **state)
+static void fail_each_allocation(const shardplan_builder *builder)
 {
-    (void)state;
-    shardplan_builder *builder =
-        builder_of("cpu", "{\"type\": \"auto\", \"allow\": [\"row_wise\"]}");
     for (long n = 0;; n++) {
         sp_fail_allocation(n);
         const shardplan_status status = use_everything(builder);
@@ -267,6 +266,19 @@ static void each_allocation_may_fail(void **state)
         if (!failed)
             break;
     }
+}
+
+static void each_allocation_may_fail(void **state)
+{
+    (void)state;
+    shardplan_builder *builder =
+        builder_of("cpu", "{\"type\": \"auto\", \"allow\": [\"row_wise\"]}");
+    fail_each_allocation(builder);
+    const shardplan_topology too_small = {sizeof too_small, .memory_per_rank = (int64_t[]){4096},
+                                          .memory_count = 1};
+    shardplan_builder_set_topology(builder, &too_small);
+    shardplan_builder_allow_overflow(builder);
+    fail_each_allocation(builder);
     shardplan_builder_destroy(builder);
 }
 

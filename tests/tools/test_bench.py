@@ -53,6 +53,11 @@ class Bench(commands.CommandTest):
         write_plan(2, [table("a")], topology={"world_size": 2, "hardware": "machine.json"})
         self.assertIn("machine.json", run("shardplan", "explain", "plan.json").stdout)
         run("shardplan-bench", "plan.json", "--calibrate", status=2)
+        self.assertEqual(json.loads(Path("machine.json").read_text())["base"], "cpu")
+
+    def test_calibration_heeds_the_overriding_flags(self) -> None:
+        for flag, says in [("--memory-per-rank=1MiB", "--max-rows"), ("--world-size=8", "8")]:
+            self.assertIn(says, run("shardplan-bench", "--calibrate", flag, status=1).stderr)
 
     def test_dense_layers_are_timed_too(self) -> None:
         layer = {"name": "up", "op": "linear", "out_features": 6, "sharding": "column_wise"}

@@ -63,6 +63,28 @@ class Explain(commands.CommandTest):
                 report = explain(write_plan([entry], memory_per_rank="1GiB"))
                 self.assertIn(words, "\n".join(report["warnings"]))
 
+    def test_a_plan_that_cannot_fit_is_shown_as_close_as_it_comes(self) -> None:
+        path = write_plan([table("a", 35 * 10**6)], world_size=8, memory_per_rank="1GiB")
+        report = explain(path)
+        refusal = run("shardplan", "resolve", path, status=1).stderr
+        self.assertIn(report["warnings"][0], refusal)
+        self.assertIn("more ranks (at least 9)", refusal)
+        self.assertLess(max(rank["memory_bytes"] for rank in report["ranks"]), 1.1 * 2**30)
+        roomier = explain(path, "--world-size", 9)
+        self.assertIn("cut to fit", roomier["tables"][0]["reason"])
+        hosts = run("shardplan", "resolve", path, "--local-size", 4, status=1).stderr
+        self.assertIn("more ranks (at least 12)", hosts)
+
+    def test_many_ids_are_not_blamed_on_a_small_copy(self) -> None:
+        path = write_plan([table("a", 100, "data_parallel") | {"pooling_factor": 10**7}])
+        warnings = "\n".join(explain(path)["warnings"])
+        self.assertIn("a rank would bring 5120000000 ids", warnings)
+        self.assertNotIn("replicated", warnings)
+
+    def test_one_rank_exchanges_nothing(self) -> None:
+        twice = table("a", 100, {"type": "column_wise", "ranks": [0, 0]}) | {"max_norm": 1}
+        self.assertEqual(explain(write_plan([twice], world_size=1))["ranks"][0]["host_bytes"], 0)
+
     def test_slack_in_one_stage_does_not_loosen_the_bound(self) -> None:
         heavy = [table(f"long{i}", 4 * 10**6) | {"pooling_factor": 30} for i in range(4)]
         light = [table(f"short{i}", 4 * 10**6) for i in range(32)]
@@ -81,12 +103,36 @@ class Explain(commands.CommandTest):
         ]
         self.assertEqual(times, sorted(set(times)))
 
+    def test_a_plan_saved_elsewhere_keeps_its_profile(self) -> None:
+        Path("plans").mkdir()
+        Path("plans/slow.json").write_text('{"version": 1, "copy_gb_per_s": 0.1}')
+        path = write_plan([table("a")], "plans/plan.json", hardware="slow.json")
+        for saved, name in [
+            ("plans/../plans/resolved.json", "slow.json"),
+            ("resolved.json", str(Path("plans/slow.json").resolve())),
+        ]:
+            run("shardplan", "resolve", path, "-o", saved)
+            self.assertEqual(explain(saved)["hardware"], name)
+            self.assertEqual(explain(saved)["predicted_ms"], explain(path)["predicted_ms"])
+
+    def test_profiles_are_read_as_plans_are(self) -> None:
+        want = explain(write_plan([table("a")], hardware="h100"))
+        self.assertIn(
+            "the hardware profile is for cuda, but topology.device is cpu", want["warnings"]
+        )
+        text = '{"$schema": "x", "version": 1, "base": "h100", "bag_ns": null}'
+        for encoding in ["utf-8-sig", "utf-16"]:
+            Path("p.json").write_text(text, encoding=encoding)
+            report = explain(write_plan([table("a")], hardware="p.json"))
+            self.assertEqual(report | {"hardware": "h100"}, want)
+
     def test_bad_profiles_are_refused(self) -> None:
         cases = [
             ("h10", "", "allowed: cpu, a100, h100"),
             ("absent.json", "", "absent.json"),
             ("p.json", "{", "line 1"),
-            ("p.json", '{"version": 2}', '"version": 1'),
+            ("p.json", "{}", '"version": 1'),
+            ("p.json", '{"version": 2}', "version is 2, but"),
             ("p.json", '{"version": 1, "speed": 1}', 'unknown key "speed"'),
             ("p.json", '{"version": 1, "copy_gb_per_s": 0}', "copy_gb_per_s is 0; allowed"),
         ]
@@ -180,9 +226,21 @@ class Explain(commands.CommandTest):
         new = write_plan([table("a", 10, first) | adam, table("b", 10, second) | adam])
         changes = json.loads(run("shardplan", "diff", old, new, "--json").stdout)["tables"]
         self.assertEqual(
-            [(entry["change"], entry["moved_bytes"]) for entry in changes],
-            [("optimizer", 0), ("moved", 10 * 64 * 4)],
+            [(entry["change"], entry["moved_bytes"], entry["new_optimizer"]) for entry in changes],
+            [("optimizer", 0, True), ("moved", 10 * 64 * 4, True)],
         )
+        self.assertIn("on rank 1; optimizer sgd -> adam", run("shardplan", "diff", old, new).stdout)
+
+    def test_diff_warns_of_what_its_figures_hide(self) -> None:
+        old = write_plan([table("a")], "old.json", memory_per_rank="1GiB")
+        plan = json.loads(Path(write_plan([table("a")], memory_per_rank="50MiB")).read_text())
+        plan["dense"] = {"in_features": 8, "layers": [{"name": "n", "op": "layer_norm"}]}
+        Path("new.json").write_text(json.dumps(plan))
+        for new, words in [(old, []), ("new.json", ["the new plan is past", "dense layers"])]:
+            warnings = json.loads(run("shardplan", "diff", old, new, "--json").stdout)["warnings"]
+            for part, warning in zip(words, warnings, strict=True):
+                self.assertIn(part, warning)
+                self.assertIn(warning, run("shardplan", "diff", old, new).stdout)
 
     def test_diff_turns_rows_into_columns_on_many_ranks(self) -> None:
         ranks = 65536

@@ -70,10 +70,14 @@ static void add_table(shardplan_builder *builder, const probe *shape, int64_t sc
 
 static void build_plan(tool_job *job, const probe *shape, shardplan_plan **out)
 {
-    const shardplan_topology topology = {.size = sizeof topology,
-                                         .world_size = job->size,
-                                         .local_size = (int)job->arguments.local_size,
-                                         .device = job->arguments.device};
+    const tool_arguments *given = &job->arguments;
+    const shardplan_topology topology = {
+        .size = sizeof topology,
+        .world_size = given->world_size > 0 ? (int)given->world_size : job->size,
+        .local_size = (int)given->local_size,
+        .device = given->device,
+        .memory_per_rank = given->memory_per_rank > 0 ? &given->memory_per_rank : NULL,
+        .memory_count = 1};
     const shardplan_optimizer optimizer = {.size = sizeof optimizer, .type = SHARDPLAN_SGD};
     const int64_t scale = topology.device == SHARDPLAN_CUDA ? CUDA_SCALE : 1;
     const int64_t tables =
@@ -89,10 +93,12 @@ static void build_plan(tool_job *job, const probe *shape, shardplan_plan **out)
     shardplan_builder_set_batch_size(builder, batch_size > 0 ? batch_size : 1);
     shardplan_builder_set_optimizer(builder, &optimizer);
     for (int64_t t = 0; t < tables; t++)
-        add_table(builder, shape, scale, t, job->size);
+        add_table(builder, shape, scale, t, topology.world_size);
     if (job->arguments.max_rows > 0)
         shardplan_builder_limit_rows(builder, job->arguments.max_rows);
-    shardplan_construct_plan(builder, out, &job->error);
+    if (shardplan_construct_plan(builder, out, &job->error) == SHARDPLAN_DOES_NOT_FIT)
+        job_fail(job, "the plans of --calibrate pass --memory-per-rank; --max-rows and "
+                      "--batch-size shrink them");
     shardplan_builder_destroy(builder);
 }
 
