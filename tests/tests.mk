@@ -15,7 +15,8 @@ EXTRA_DIST += \
 	quickstart scripts/count-tests scripts/require docs/clusters.md docs/contributing.md \
 	tests/test_docs.py tests/test_hosts.py tests/test_layering.py \
 	tests/install/libshardplan-runtime.symbols tests/install/libshardplan.symbols \
-	tests/install/planner.c tests/install/runtime.c tests/install/test_install.py
+	tests/install/planner.c tests/install/runtime.c tests/install/structs.layout \
+	tests/install/test_install.py tests/install/test_layout.py
 
 if WITH_RUNTIME
 TESTS += tests/test_docs.py tests/test_hosts.py
