@@ -38,8 +38,7 @@ bool sp_write_fully(int descriptor, const void *bytes, size_t count, int64_t off
     return true;
 }
 
-/* With its last slash. */
-static size_t folder_length(const char *path)
+size_t sp_folder_length(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? (size_t)(slash - path) + 1 : 0;
@@ -48,7 +47,7 @@ static size_t folder_length(const char *path)
 static DIR *open_folder_of(const char *path)
 {
     char folder[PATH_MAX + 1];
-    (void)snprintf(folder, sizeof folder, "%.*s.", (int)folder_length(path), path);
+    (void)snprintf(folder, sizeof folder, "%.*s.", (int)sp_folder_length(path), path);
     return opendir(folder);
 }
 
@@ -72,7 +71,7 @@ static bool follow_links(const char *path, char target[PATH_MAX])
         char link[PATH_MAX + 1] = "";
         if (readlink(target, link, PATH_MAX) < 0)
             break;
-        fits = put_path(target, link[0] == '/' ? 0 : folder_length(target), link);
+        fits = put_path(target, link[0] == '/' ? 0 : sp_folder_length(target), link);
     }
     return fits;
 }
@@ -110,7 +109,7 @@ static bool claim(int descriptor)
 
 static bool create_temporary(sp_atomic_file *file, mode_t mode)
 {
-    const size_t folder = folder_length(file->target);
+    const size_t folder = sp_folder_length(file->target);
     char name[NAME_MAX + 1], path[PATH_MAX];
     const int prefix =
         snprintf(name, sizeof name, ".%.*s.partial-", NAME_BYTES, file->target + folder);

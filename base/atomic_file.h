@@ -20,6 +20,9 @@ shardplan_status sp_atomic_commit(sp_atomic_file *file, shardplan_error **error)
 /* Discards a file that was not committed. */
 void sp_atomic_close(sp_atomic_file *file);
 
+/* Of the start of `path` that is its folder, with the slash; 0 in the working folder. */
+size_t sp_folder_length(const char *path);
+
 /* Writes every byte at `offset`, or with -1 where the descriptor stands. False sets errno. */
 bool sp_write_fully(int descriptor, const void *bytes, size_t count, int64_t offset);
 /* Reports errno as the reason why `path` cannot be written. */

@@ -1,10 +1,10 @@
 #include "planner/builder.h"
 
 #include "base/alloc.h"
+#include "base/atomic_file.h"
 #include "base/sized.h"
 #include "planner/json/parse.h"
 #include "planner/plan.h"
-#include "planner/profile_path.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,5 +1,6 @@
 #include "planner/profile_path.h"
 
+#include "base/atomic_file.h"
 #include "planner/json/edit.h"
 #include "planner/json/unicode.h"
 
@@ -8,12 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-size_t sp_folder_length(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? (size_t)(slash + 1 - path) : 0;
-}
 
 bool sp_names_a_profile_file(const shardplan_plan *plan)
 {
@@ -36,16 +31,6 @@ static bool find_folder(const char *path, size_t length, char absolute[PATH_MAX]
            realpath(folder, absolute);
 }
 
-static bool suits_a_plan(const char *text)
-{
-    for (const char *c = text, *end = c + strlen(c); c < end;) {
-        const int32_t character = sp_next_character(&c, end);
-        if (character < 0 || sp_is_control(character))
-            return false;
-    }
-    return true;
-}
-
 shardplan_status sp_document_at(const shardplan_plan *plan, const char *path, json_t **document,
                                 shardplan_error **error)
 {
@@ -60,7 +45,7 @@ shardplan_status sp_document_at(const shardplan_plan *plan, const char *path, js
             plan->hardware, strerror(errno));
     if (find_folder(path, sp_folder_length(path), to) && strcmp(from, to) == 0)
         return SHARDPLAN_OK;
-    if (!suits_a_plan(from))
+    if (!sp_is_text(from, strlen(from), false))
         return sp_fail(error, SHARDPLAN_INVALID,
                        "cannot write %s: topology.hardware would have to name the folder %s; "
                        "allowed: UTF-8 without control characters; save the plan in that folder",

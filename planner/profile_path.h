@@ -6,9 +6,6 @@
 #include "base/text.h"
 #include "planner/plan.h"
 
-/* Of the start of `path` that is its folder, with the slash; 0 in the working folder. */
-size_t sp_folder_length(const char *path);
-
 bool sp_names_a_profile_file(const shardplan_plan *plan);
 /* Appends its path from the working folder. */
 void sp_put_profile_path(sp_text *out, const shardplan_plan *plan);

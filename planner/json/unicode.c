@@ -30,6 +30,16 @@ int32_t sp_next_character(const char **text, const char *end)
     return character;
 }
 
+bool sp_is_text(const char *text, size_t length, bool with_controls)
+{
+    for (const char *end = text + length; text < end;) {
+        const int32_t character = sp_next_character(&text, end);
+        if (character < 0 || (!with_controls && sp_is_control(character)))
+            return false;
+    }
+    return true;
+}
+
 static size_t encode_utf8(int32_t character, char *out)
 {
     static const int32_t leads[] = {0, 0xc0, 0xe0, 0xf0};

@@ -13,6 +13,9 @@ static inline bool sp_is_control(int32_t character)
     return (character >= 0 && character < 0x20) || (character >= 0x7f && character < 0xa0);
 }
 
+/* Whether the bytes are UTF-8, and hold control characters only if `with_controls`. */
+bool sp_is_text(const char *text, size_t length, bool with_controls);
+
 /* Adds UTF-16 text as UTF-8. False at half a character. */
 bool sp_append_utf16(sp_text *out, const char *bytes, size_t count, bool big_endian);
 

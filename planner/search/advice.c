@@ -45,8 +45,8 @@ static double seconds_if(const sp_tally *tally, const sp_balance *without, const
            sp_cost_seconds(&before);
 }
 
-static void compare(shardplan_report *report, const sp_balance *without, const sp_table *table,
-                    bool replicated)
+static void compare(shardplan_report *report, const sp_table *table, bool replicated,
+                    double seconds)
 {
     sp_text *out = &report->reasons;
     sp_put(out, replicated ? "; replicated, " : "; whole, ");
@@ -54,7 +54,6 @@ static void compare(shardplan_report *report, const sp_balance *without, const s
         sp_put(out, "it is not allowed");
         return;
     }
-    const double seconds = seconds_if(&report->tally, without, table, replicated);
     const double percent = 100 * (seconds / report->balance.step_seconds - 1);
     if (isinf(seconds))
         sp_put(out, "it would not fit");
@@ -74,18 +73,19 @@ void sp_give_reason(shardplan_report *report, const sp_table *table, const sp_pl
     } else {
         sp_tally_add(&report->tally, placement, -1);
         const sp_balance without = sp_tally_balance(&report->tally);
+        const double whole = is_whole ? 0 : seconds_if(&report->tally, &without, table, false);
         if (replicated)
             sp_put(out, "copies send no ids or bags");
         else if (is_whole)
             sp_put(out, "one shard is the least work");
-        else if (isinf(seconds_if(&report->tally, &without, table, false)))
+        else if (isinf(whole))
             sp_put(out, "cut to fit");
         else
             sp_put(out, "cut to share its load");
         if (!is_whole)
-            compare(report, &without, table, false);
+            compare(report, table, false, whole);
         if (!replicated)
-            compare(report, &without, table, true);
+            compare(report, table, true, seconds_if(&report->tally, &without, table, true));
         sp_tally_add(&report->tally, placement, 1);
     }
     sp_text_append(out, "", 1);

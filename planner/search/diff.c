@@ -119,31 +119,30 @@ static double bytes_to_receive(const sp_table *table, shardplan_optimizer_type s
     return (double)new_elements * element + (by_row ? (double)new_rows * sizeof(float) : 0);
 }
 
-static shardplan_change *add_change(shardplan_diff *diff, const sp_table *table,
-                                    shardplan_change_kind kind, double bytes)
+static void add_change(shardplan_diff *diff, const sp_table *table, shardplan_change_kind kind,
+                       double bytes, bool new_optimizer)
 {
-    shardplan_change *change = &diff->changes[diff->totals.change_count++];
-    *change = (shardplan_change){
-        .table = table->name, .moved_bytes = sp_whole_bytes(bytes), .kind = kind};
-    diff->totals.moved_bytes = sp_add(diff->totals.moved_bytes, change->moved_bytes);
-    return change;
+    diff->changes[diff->totals.change_count++] =
+        (shardplan_change){.table = table->name,
+                           .moved_bytes = sp_whole_bytes(bytes),
+                           .kind = kind,
+                           .new_optimizer = new_optimizer};
+    diff->totals.moved_bytes = sp_add(diff->totals.moved_bytes, sp_whole_bytes(bytes));
 }
 
 /* False when out of memory. */
 static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_table *table)
 {
-    if (!old) {
-        add_change(diff, table, SHARDPLAN_TABLE_ADDED, 0);
+    const bool new_optimizer = old && old->optimizer.type != table->optimizer.type;
+    if (!old || old->rows != table->rows || old->columns != table->columns ||
+        old->dtype != table->dtype) {
+        add_change(diff, table, old ? SHARDPLAN_TABLE_RESHAPED : SHARDPLAN_TABLE_ADDED, 0,
+                   new_optimizer);
         return true;
     }
     /* Another optimizer starts afresh, so only the weights move. */
-    const bool keeps_state = old->optimizer.type == table->optimizer.type;
-    if (old->rows != table->rows || old->columns != table->columns || old->dtype != table->dtype) {
-        add_change(diff, table, SHARDPLAN_TABLE_RESHAPED, 0)->new_optimizer = !keeps_state;
-        return true;
-    }
     const shardplan_optimizer_type state =
-        keeps_state ? table->optimizer.type : SHARDPLAN_NO_OPTIMIZER;
+        new_optimizer ? SHARDPLAN_NO_OPTIMIZER : table->optimizer.type;
     const holdings held = list_holdings(&old->grid);
     if (!held.keys)
         return false;
@@ -153,9 +152,9 @@ static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_ta
     free(held.keys);
     /* Giving up copies moves nothing, but is a change. */
     if (bytes > 0 || old->grid.copies != table->grid.copies)
-        add_change(diff, table, SHARDPLAN_TABLE_MOVED, bytes)->new_optimizer = !keeps_state;
-    else if (!keeps_state)
-        add_change(diff, table, SHARDPLAN_TABLE_NEW_OPTIMIZER, 0)->new_optimizer = true;
+        add_change(diff, table, SHARDPLAN_TABLE_MOVED, bytes, new_optimizer);
+    else if (new_optimizer)
+        add_change(diff, table, SHARDPLAN_TABLE_NEW_OPTIMIZER, 0, true);
     return true;
 }
 
@@ -201,7 +200,7 @@ static shardplan_status fill_diff(shardplan_diff *diff, shardplan_error **error)
     }
     for (size_t t = 0; t < before->table_count; t++) {
         if (!find_table(after, before->tables[t].name))
-            add_change(diff, &before->tables[t], SHARDPLAN_TABLE_REMOVED, 0);
+            add_change(diff, &before->tables[t], SHARDPLAN_TABLE_REMOVED, 0, false);
     }
     find_warnings(diff);
     const shardplan_status status = predict(before, &diff->totals.before_ms, error);

@@ -9,7 +9,7 @@
 shardplan_status sp_place_auto_tables(shardplan_plan *plan, shardplan_error **error);
 /* The same with `work` counted as done, so that a test need not wait for the search to hurry. */
 shardplan_status sp_search_after(shardplan_plan *plan, int64_t work, shardplan_error **error);
-/* The same, but tables that do not fit go as little past the limits as it finds a way to. */
+/* As sp_place_auto_tables(), but where the tables do not fit it raises the limits until they do. */
 shardplan_status sp_place_or_overflow(shardplan_plan *plan, shardplan_error **error);
 
 #endif

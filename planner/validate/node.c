@@ -330,15 +330,8 @@ bool sp_read_real(const sp_node *node, const sp_interval *allowed, double *out)
 
 static bool is_text(const json_t *value, bool with_controls)
 {
-    const char *next = json_string_value(value);
-    if (!next)
-        return false;
-    for (const char *end = next + json_string_length(value); next < end;) {
-        const int32_t character = sp_next_character(&next, end);
-        if (character < 0 || (!with_controls && sp_is_control(character)))
-            return false;
-    }
-    return true;
+    return json_is_string(value) &&
+           sp_is_text(json_string_value(value), json_string_length(value), with_controls);
 }
 
 bool sp_read_text(const sp_node *node, const char **out)
