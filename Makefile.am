@@ -50,9 +50,7 @@ CORE_TEST_LIBS = libsupport.la libcore.la $(CMOCKA_LIBS)
 RUNTIME_TEST_LIBS = libsupport.la libruntime.la libcore.la $(OPENMP_CFLAGS) $(CMOCKA_LIBS)
 
 include base/base.mk
-include planner/plan.mk
-include planner/search/search.mk
-include planner/spmd/spmd.mk
+include planner/planner.mk
 include embedding/files.mk
 include tests/tests.mk
 if WITH_RUNTIME

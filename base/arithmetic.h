@@ -19,6 +19,11 @@ static inline int64_t sp_multiply(int64_t a, int64_t b)
     return __builtin_mul_overflow(a, b, &product) ? SP_TOO_LARGE : product;
 }
 
+static inline int64_t sp_whole_bytes(double bytes)
+{
+    return __builtin_fabs(bytes) < (double)SP_TOO_LARGE ? (int64_t)bytes : SP_TOO_LARGE;
+}
+
 SP_SHARED_INLINE int64_t sp_divide_up(int64_t a, int64_t b)
 {
     return a / b + (a % b != 0);

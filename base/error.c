@@ -1,7 +1,6 @@
 #include "base/error.h"
 
 #include "base/alloc.h"
-#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -121,4 +120,13 @@ void shardplan_error_destroy(shardplan_error *error)
 const char *shardplan_version(void)
 {
     return PACKAGE_VERSION;
+}
+
+shardplan_status sp_hand_over(sp_text *text, char **out, shardplan_error **error)
+{
+    *out = text->failed ? NULL : text->data;
+    if (*out)
+        return SHARDPLAN_OK;
+    free(text->data);
+    return sp_out_of_memory(error, "a text");
 }

@@ -2,7 +2,7 @@
 #ifndef SP_BASE_ERROR_H
 #define SP_BASE_ERROR_H
 
-#include "base/common.h"
+#include "base/text.h"
 
 #include <shardplan/error.h>
 
@@ -25,6 +25,9 @@ void sp_add_fault_list(shardplan_error **error, shardplan_status status, const c
 void sp_add_faults(shardplan_error **error, shardplan_status status, const char *lines);
 /* Adds the faults of `from`, which may be NULL, and destroys it. */
 void sp_error_move(shardplan_error **error, shardplan_error *from);
+
+/* Gives the caller the text, or releases it if it ran out of memory. */
+shardplan_status sp_hand_over(sp_text *text, char **out, shardplan_error **error);
 
 SP_END_C
 #endif

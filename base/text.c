@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include "base/alloc.h"
+#include "base/arithmetic.h"
 
 #include <shardplan/error.h>
 
@@ -22,6 +23,11 @@ void sp_text_append(sp_text *text, const char *bytes, size_t count)
     memcpy(text->data + text->length, bytes, count);
     text->length += count;
     text->data[text->length] = '\0';
+}
+
+void sp_put(sp_text *out, const char *text)
+{
+    sp_text_append(out, text, strlen(text));
 }
 
 void sp_text_vprintf(sp_text *text, const char *format, va_list arguments)
@@ -58,6 +64,11 @@ sp_bytes_text sp_format_bytes(int64_t bytes)
     else
         (void)snprintf(result.text, sizeof result.text, "%.2f %s", scaled, units[unit]);
     return result;
+}
+
+sp_bytes_text sp_format_size(double bytes)
+{
+    return sp_format_bytes(sp_whole_bytes(bytes));
 }
 
 void shardplan_text_destroy(char *text)

@@ -15,6 +15,7 @@ typedef struct {
 } sp_text;
 
 void sp_text_append(sp_text *text, const char *bytes, size_t count);
+void sp_put(sp_text *out, const char *text);
 void sp_text_printf(sp_text *text, const char *format, ...) SP_PRINTF(2, 3);
 void sp_text_vprintf(sp_text *text, const char *format, va_list arguments) SP_PRINTF(2, 0);
 
@@ -23,6 +24,7 @@ typedef struct {
     char text[24];
 } sp_bytes_text;
 sp_bytes_text sp_format_bytes(int64_t bytes);
+sp_bytes_text sp_format_size(double bytes);
 
 /* A shape for people, such as "[7, 2]"; a negative length reads "any". */
 typedef struct {

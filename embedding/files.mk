@@ -1,8 +1,3 @@
-libcore_la_SOURCES += base/atomic_file.c base/atomic_file.h base/json.c base/json.h \
-	base/safetensors/entry.c base/safetensors/entry.h \
-	base/safetensors/file.h base/safetensors/header.c base/safetensors/header.h \
-	base/safetensors/open.c base/safetensors/parse.c base/safetensors/read.c \
-	base/safetensors/types.c base/safetensors/types.h
 pkginclude_HEADERS += include/shardplan/tensors.h
 EXTRA_DIST += docs/commands.md tests/checkpoint/version1.safetensors tests/fuzz/fuzz_tensors.c \
 	tests/fuzz/seed_tensors tests/tools/test_run.py tests/tools/test_run_interrupted.py

@@ -3,7 +3,7 @@
 #define SP_EMBEDDING_LAYOUT_H
 
 #include "embedding/runtime.h"
-#include "planner/route.h"
+#include "planner/plan/route.h"
 
 typedef struct {
     int rank;

@@ -3,7 +3,7 @@
 #define SP_EMBEDDING_RUNTIME_H
 
 #include "exchange/backend.h"
-#include "planner/parameters.h"
+#include "planner/plan/parameters.h"
 
 /* A non-empty shard on this rank, packed row after row. */
 typedef struct {

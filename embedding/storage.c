@@ -4,7 +4,7 @@
 #include "base/arena.h"
 #include "base/random.h"
 #include "base/sized.h"
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 
 #include <string.h>
 

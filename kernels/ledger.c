@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 
 #include <inttypes.h>
 

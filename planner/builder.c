@@ -2,9 +2,10 @@
 
 #include "base/alloc.h"
 #include "base/atomic_file.h"
+#include "base/json/parse.h"
 #include "base/sized.h"
-#include "planner/json/parse.h"
-#include "planner/plan.h"
+#include "planner/plan/guard.h"
+#include "planner/plan/plan.h"
 
 #include <math.h>
 #include <string.h>
@@ -47,7 +48,7 @@ shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder
 {
     json_t *document;
     *out = NULL;
-    const shardplan_status status = sp_parse_object_file(path, &document, error);
+    const shardplan_status status = sp_parse_object_file(path, sp_passed_limit, &document, error);
     return status == SHARDPLAN_OK
                ? create(document, sp_source_name(path), sp_folder_length(path), out, error)
                : status;
@@ -58,8 +59,8 @@ shardplan_status shardplan_builder_from_json(const char *text, size_t length, co
 {
     json_t *document;
     *out = NULL;
-    const shardplan_status status =
-        sp_parse_object(text, length, source ? source : "the plan's text", &document, error);
+    const shardplan_status status = sp_parse_object(
+        text, length, source ? source : "the plan's text", sp_passed_limit, &document, error);
     return status == SHARDPLAN_OK ? create(document, source, 0, out, error) : status;
 }
 

@@ -1,9 +1,8 @@
 /* From a builder to a plan: validate, place the auto tables, and check memory. */
 #include "base/alloc.h"
 #include "planner/builder.h"
-#include "planner/fit.h"
-#include "planner/memory.h"
-#include "planner/search/hardware.h"
+#include "planner/cost/fit.h"
+#include "planner/cost/hardware.h"
 #include "planner/search/search.h"
 #include "planner/validate/validate.h"
 

@@ -1,50 +1,121 @@
 #!/usr/bin/env python3
-"""Each folder includes only itself and those below it; tools and examples, only the public API."""
+"""Holds every #include against the table of folders in docs/architecture.md."""
 
 import re
 import unittest
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import commands
+from commands import SOURCE_DIR
 
-LAYERS = ["base", "sharders", "planner", "kernels", "exchange", "embedding", "dense"]
-PLANNER_LAYERS = LAYERS[: LAYERS.index("kernels")]
-USERS = ["tools", "examples"]
+CIRCLE_FREE = ("base/", "sharders/", "planner/", "tools/")
+SOURCE = re.compile(r"([\w-]+)/[\w/-]+\.(?:c|h|cc|cpp|cu|cuh)\b")
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])(.+?)[">]', re.MULTILINE)
 
 
-def includes(*folders: str) -> Iterator[tuple[Path, str]]:
-    """Each file with each header that it names, with a quoted one's path as from the top."""
-    for folder in folders:
-        for path in sorted((commands.SOURCE_DIR / folder).rglob("*")):
-            if path.suffix not in {".c", ".h", ".cc", ".cpp", ".cu", ".cuh"}:
-                continue
-            file = path.relative_to(commands.SOURCE_DIR)
-            for quote, header in INCLUDE.findall(path.read_text(encoding="utf-8")):
-                beside = quote == '"' and (path.parent / header).exists()
-                yield file, str(file.parent / header) if beside else header
+@dataclass(frozen=True)
+class Room:
+    folder: str
+    row: int  # from the top
+    on_public_api: bool
+    in_planner_library: bool
+
+
+def read_rooms() -> Iterator[Room]:
+    page = (SOURCE_DIR / "docs/architecture.md").read_text(encoding="utf-8")
+    table = page.split("## Folders\n")[1].split("\n## ")[0]
+    for row, line in enumerate(table.splitlines()):
+        if line.startswith("| `"):
+            _, folders, job, library, _ = line.split("|")
+            for folder in re.findall(r"`(.+?/)`", folders):
+                yield Room(folder, row, "public API alone" in job, "`libshardplan`" in library)
+
+
+def read_includes() -> Iterator[tuple[str, list[str]]]:
+    """Each source file with its headers, ours as paths from the top.
+
+    The Makefile tells source folders from build folders, as a tarball has no git to ask.
+    """
+    makefile = (SOURCE_DIR / "Makefile.in").read_text(encoding="utf-8")
+    for folder in sorted(set(SOURCE.findall(makefile))):
+        for path in sorted((SOURCE_DIR / folder).rglob("*")):
+            file = path.relative_to(SOURCE_DIR)
+            if SOURCE.fullmatch(str(file)):
+                found = INCLUDE.findall(path.read_text(encoding="utf-8"))
+                yield str(file), [locate(file, quote, header) for quote, header in found]
+
+
+def locate(file: Path, quote: str, header: str) -> str:
+    folder = file.parent if quote == '"' else Path("include")
+    return str(folder / header) if (SOURCE_DIR / folder / header).exists() else header
+
+
+ROOMS = list(read_rooms())
+INCLUDES = dict(read_includes())
+EDGES = [(file, header) for file, headers in INCLUDES.items() for header in headers]
+
+
+def room_of(file: str) -> Room | None:
+    around = [room for room in ROOMS if file.startswith(room.folder)]
+    return max(around, key=lambda room: len(room.folder), default=None)
+
+
+def find_circles(edges: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """The groups of units that reach each other. A source and its header are one unit."""
+    reached: dict[str, set[str]] = defaultdict(set)
+    for edge in edges:
+        unit, other = (str(Path(name).with_suffix("")) for name in edge)
+        reached[unit] |= {other} - {unit}
+    for middle, beyond in reached.items():
+        for others in reached.values():
+            if middle in others:
+                others |= beyond
+    groups = {
+        frozenset(other for other in others if unit in reached.get(other, ()))
+        for unit, others in reached.items()
+    }
+    return sorted(sorted(group) for group in groups if group)
 
 
 class Layering(unittest.TestCase):
-    def assert_none_includes(self, folders: list[str], forbidden: list[str]) -> None:
-        found = list(includes(*folders))
-        self.assertTrue(found, f"no includes in {folders}")
-        pattern = re.compile("|".join([*forbidden, r".*\.\./", "tests/"]))
-        self.assertEqual([f"{file}: {name}" for file, name in found if pattern.match(name)], [])
+    maxDiff = None
 
-    def test_folders_include_nothing_above_them(self) -> None:
-        for index, layer in enumerate(LAYERS):
-            if any(includes(layer)):
-                above = LAYERS[index + 1 :] + USERS
-                self.assert_none_includes([layer], [f"{folder}/" for folder in above])
+    def test_the_table_has_every_folder_and_no_other(self) -> None:
+        self.assertEqual([file for file in INCLUDES if not room_of(file)], [])
+        self.assertEqual({room_of(file) for file in INCLUDES}, set(ROOMS))
 
-    def test_tools_examples_and_public_headers_include_nothing_internal(self) -> None:
-        self.assert_none_includes([*USERS, "include"], [f"{folder}/" for folder in LAYERS])
+    def test_folders_include_only_themselves_and_those_below(self) -> None:
+        for file, header in EDGES:
+            self.assertNotIn("../", header, file)
+            room, other = room_of(file), room_of(header)
+            if room and other and other != room:
+                self.assertLess(room.row, other.row, f"{file} includes {header}")
+
+    def test_commands_and_examples_include_nothing_internal(self) -> None:
+        users = [room for room in ROOMS if room.on_public_api]
+        self.assertTrue(users)
+        for file, header in EDGES:
+            if room_of(file) in users and room_of(header) not in (None, room_of(file)):
+                self.assertRegex(header, "^include/", file)
 
     def test_the_planner_needs_no_mpi_blas_or_gpu(self) -> None:
-        heavy = ["mpi", "omp", "cblas", "cuda", "cublas", "nccl", r"shardplan/(mpi|runtime)\.h"]
-        self.assert_none_includes(PLANNER_LAYERS, heavy)
+        rooms = [room for room in ROOMS if room.in_planner_library]
+        self.assertTrue(rooms)
+        heavy = r"^(mpi|omp|cblas|cuda|cublas|nccl|include/shardplan/(mpi|runtime)\.h)"
+        for file, header in EDGES:
+            if room_of(file) in rooms:
+                self.assertNotRegex(header, heavy, file)
+
+    def test_no_files_include_each_other(self) -> None:
+        edges = [(file, header) for file, header in EDGES if file.startswith(CIRCLE_FREE)]
+        self.assertEqual(find_circles(edges), [])
+
+    def test_a_circle_through_sources_is_found(self) -> None:
+        edges = [("a.c", "a.h"), ("a.c", "b.h"), ("b.c", "c.h"), ("c.h", "a.h"), ("d.c", "a.h")]
+        self.assertEqual(find_circles(edges), [["a", "b", "c"]])
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@
 #ifndef SP_PLANNER_JSON_EDIT_H
 #define SP_PLANNER_JSON_EDIT_H
 
-#include "planner/json/format.h"
+#include "planner/plan/keys.h"
 #include "sharders/sharders.h"
 
 /* Each gives an object or list that may be changed, from a parent that these gave. A member that is

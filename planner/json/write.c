@@ -2,12 +2,15 @@
  * by their own names, no nulls, and a table or layer on a line or a few. */
 #include "base/alloc.h"
 #include "base/atomic_file.h"
-#include "planner/json/format.h"
-#include "planner/json/scalar.h"
-#include "planner/plan.h"
-#include "planner/profile_path.h"
+#include "base/json/scalar.h"
+#include "base/unicode.h"
+#include "planner/cost/hardware.h"
+#include "planner/json/edit.h"
 
+#include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { LINE_WIDTH = 100 };
@@ -159,12 +162,50 @@ shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_sh
     return to_text(plan->document, with_shards ? plan->tables : NULL, text, error);
 }
 
+/* False sets errno. */
+static bool find_folder(const char *path, size_t length, char absolute[PATH_MAX])
+{
+    char folder[PATH_MAX];
+    errno = ENAMETOOLONG;
+    return snprintf(folder, sizeof folder, "%.*s.", (int)length, length ? path : "") < PATH_MAX &&
+           realpath(folder, absolute);
+}
+
+/* The plan's document as it must stand in a file at `path`, to name the same profile from there.
+ * Release *document with json_decref(), whatever the outcome. */
+static shardplan_status document_at(const shardplan_plan *plan, const char *path, json_t **document,
+                                    shardplan_error **error)
+{
+    char from[PATH_MAX], to[PATH_MAX];
+    *document = json_incref(plan->document);
+    if (!sp_names_a_profile_file(plan) || plan->hardware[0] == '/')
+        return SHARDPLAN_OK;
+    if (!find_folder(plan->source, plan->folder_length, from))
+        return sp_fail(
+            error, SHARDPLAN_IO_ERROR,
+            "cannot write %s: the folder of topology.hardware \"%s\" cannot be found: %s", path,
+            plan->hardware, strerror(errno));
+    if (find_folder(path, sp_folder_length(path), to) && strcmp(from, to) == 0)
+        return SHARDPLAN_OK;
+    if (!sp_is_text(from, strlen(from), false))
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "cannot write %s: topology.hardware would have to name the folder %s; "
+                       "allowed: UTF-8 without control characters; save the plan in that folder",
+                       path, from);
+    sp_text profile = {0};
+    sp_text_printf(&profile, "%s%s%s", from, from[1] ? "/" : "", plan->hardware);
+    json_t *topology = sp_edit_member(sp_edit_root(document), "topology", json_object);
+    const bool done = !profile.failed && sp_set(topology, "hardware", json_string(profile.data));
+    free(profile.data);
+    return done ? SHARDPLAN_OK : sp_out_of_memory(error, "the plan's text");
+}
+
 shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shards, const char *path,
                                      shardplan_error **error)
 {
     json_t *document;
     char *text = NULL;
-    shardplan_status status = sp_document_at(plan, path, &document, error);
+    shardplan_status status = document_at(plan, path, &document, error);
     if (status == SHARDPLAN_OK)
         status = to_text(document, with_shards ? plan->tables : NULL, &text, error);
     json_decref(document);

@@ -3,7 +3,7 @@
 
 #include "base/alloc.h"
 
-static int64_t size_along(const sp_cell *cell, shardplan_sharding type)
+static int64_t size_along(const sp_priced_shard *cell, shardplan_sharding type)
 {
     return type == SHARDPLAN_COLUMN_WISE ? cell->columns : cell->rows;
 }

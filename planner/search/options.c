@@ -2,7 +2,7 @@
 #include "planner/search/state.h"
 
 #include "base/alloc.h"
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 
 #include <math.h>
 
@@ -20,17 +20,6 @@ typedef struct {
     sp_option options[MAX_OPTIONS];
     size_t count;
 } menu;
-
-bool sp_allows(const sp_table *table, shardplan_sharding type)
-{
-    return table->directive.allow == 0 || table->directive.allow & 1U << type;
-}
-
-double sp_table_bytes(const sp_table *table)
-{
-    return (double)sp_memory_total(
-        sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns));
-}
 
 double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut)
 {

@@ -2,8 +2,7 @@
 #include "planner/search/search.h"
 
 #include "base/alloc.h"
-#include "planner/search/format.h"
-#include "planner/search/state.h"
+#include "planner/plan/memory.h"
 
 /* Whether the search found no room. Any other failure goes to `error`. */
 static bool is_refused(shardplan_plan *plan, shardplan_status *status, shardplan_error **error)

@@ -2,7 +2,7 @@
 #include "planner/search/state.h"
 
 #include "base/random.h"
-#include "planner/json/format.h"
+#include "planner/plan/keys.h"
 
 #include <math.h>
 
@@ -71,7 +71,7 @@ static double lifted_seconds(const sp_search *search, const sp_placement *trial)
     for (int stage = 0; stage < SP_SHARD_STAGES; stage++) {
         double most = 0;
         for (size_t i = 0; i < trial->count; i++) {
-            const sp_cell *cell = &trial->cells[i];
+            const sp_priced_shard *cell = &trial->cells[i];
             const double over =
                 search->tally.ranks[cell->rank].seconds[stage] - search->policy.ceiling[stage];
             most = SP_MAX(most, SP_MIN(over, stacked * cell->seconds[stage]));

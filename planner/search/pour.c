@@ -2,7 +2,7 @@
  * more than its memory holds. */
 #include "planner/search/state.h"
 
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 
 #include <math.h>
 

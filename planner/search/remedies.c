@@ -3,9 +3,8 @@
 
 #include "base/alloc.h"
 #include "base/half.h"
-#include "planner/json/format.h"
-#include "planner/memory.h"
-#include "planner/search/format.h"
+#include "planner/cost/fit.h"
+#include "planner/plan/keys.h"
 #include "planner/spmd/dense_memory.h"
 
 #include <math.h>

@@ -4,7 +4,7 @@
 #include "planner/search/search.h"
 
 #include "base/alloc.h"
-#include "planner/json/format.h"
+#include "planner/plan/keys.h"
 #include "planner/search/state.h"
 
 #include <inttypes.h>

@@ -2,7 +2,7 @@
 #define SP_PLANNER_SEARCH_SEARCH_H
 
 #include "base/error.h"
-#include "planner/plan.h"
+#include "planner/plan/plan.h"
 
 /* Gives each auto table a directive and its grid, and sets was_auto. The plan is otherwise valid,
  * and its other tables have their grids. Directives' arrays are released with free(). */

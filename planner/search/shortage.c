@@ -1,8 +1,7 @@
 /* Proving that tables cannot fit, and saying by how much. */
 #include "planner/search/state.h"
 
-#include "planner/memory.h"
-#include "planner/search/format.h"
+#include "planner/plan/memory.h"
 
 #include <math.h>
 #include <stdlib.h>

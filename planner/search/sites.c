@@ -5,7 +5,7 @@
 #define LOAD_WEIGHT 0.25
 
 /* What the sum of the loads' squares gains from one cell: on a rank, and on top of another. */
-static double strain(const sp_search *search, const sp_cell *cell, const double *seconds,
+static double strain(const sp_search *search, const sp_priced_shard *cell, const double *seconds,
                      double used_bytes)
 {
     const sp_policy *policy = &search->policy;
@@ -15,7 +15,7 @@ static double strain(const sp_search *search, const sp_cell *cell, const double 
     return sum;
 }
 
-double sp_height(const sp_search *search, const sp_cell *cell, int rank)
+double sp_height(const sp_search *search, const sp_priced_shard *cell, int rank)
 {
     const sp_rank_load *load = &search->tally.ranks[rank];
     return strain(search, cell, load->seconds, search->mean_room - load->room) /
@@ -25,7 +25,7 @@ double sp_height(const sp_search *search, const sp_cell *cell, int rank)
 static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option *option)
 {
     const sp_policy *policy = &search->policy;
-    const sp_cell *cell = &option->cell;
+    const sp_priced_shard *cell = &option->cell;
     const double needed = cell->bytes + option->common_bytes - item->least_common_bytes;
     const double noise = policy->noise * strain(search, cell, cell->seconds, cell->bytes);
     for (int rank = 0; rank < search->plan->world_size; rank++) {
@@ -133,7 +133,7 @@ static void chunk_grid(sp_grid *grid, const sp_table *table, int64_t row_bands,
 /* A grid may name a host again, so its column bands choose one by one. */
 static void deal_column_bands(sp_search *search, const sp_option *option, int host_count)
 {
-    const sp_cell *cell = &option->cell;
+    const sp_priced_shard *cell = &option->cell;
     const int local = option->ranks, filled = (int)option->shape.cut.row_bands;
     const double added = filled * LOAD_WEIGHT * strain(search, cell, cell->seconds, cell->bytes);
     double *free_bytes = search->heights;

@@ -3,7 +3,7 @@
 #define SP_PLANNER_SEARCH_STATE_H
 
 #include "base/text.h"
-#include "planner/search/tally.h"
+#include "planner/cost/tally.h"
 
 /* A way to cut a table, not yet on any ranks. */
 typedef struct {
@@ -12,10 +12,10 @@ typedef struct {
     int ranks;      /* in each of those hosts, or in all */
     int64_t shards; /* as the plan would list them */
     sp_shape shape;
-    sp_cell cell;        /* the first of an even cut */
-    double seconds;      /* that it adds to the mean rank */
-    double bytes;        /* over all ranks */
-    double common_bytes; /* on each rank */
+    sp_priced_shard cell; /* the first of an even cut */
+    double seconds;       /* that it adds to the mean rank */
+    double bytes;         /* over all ranks */
+    double common_bytes;  /* on each rank */
     unsigned extras;
 } sp_option;
 
@@ -83,11 +83,8 @@ enum { SP_MOST_VISITS = 8 };
 
 /* options.c. False when out of memory. */
 bool sp_list_options(sp_search *search);
-bool sp_allows(const sp_table *table, shardplan_sharding type);
 sp_option sp_price_option(const sp_model *model, const sp_table *table, shardplan_sharding type,
                           int64_t hosts, int64_t ranks);
-/* The weights and state of one copy. */
-double sp_table_bytes(const sp_table *table);
 /* The least that an even cut takes over all ranks, with its buffers. */
 double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut);
 /* The bytes of the smallest piece that a type can cut, and how many the table has at least. */
@@ -97,7 +94,7 @@ double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shar
 /* sites.c: puts the option's cells on the best ranks, in search->grid, chunked. */
 void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *option);
 /* How loaded a rank is, as a number of such cells. */
-double sp_height(const sp_search *search, const sp_cell *cell, int rank);
+double sp_height(const sp_search *search, const sp_priced_shard *cell, int rank);
 
 /* pour.c: resizes the one-way cut in search->grid to level its ranks, in multiples of `granule`,
  * leaving `margin` bytes on each if it can. Ranks that get nothing are dropped. */

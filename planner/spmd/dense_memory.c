@@ -1,7 +1,7 @@
 #include "planner/spmd/dense_memory.h"
 
 #include "base/alloc.h"
-#include "planner/parameters.h"
+#include "planner/plan/parameters.h"
 #include "planner/spmd/lower.h"
 
 /* Fills one entry per place on the model axis, as the data axis only repeats them. */

@@ -3,7 +3,7 @@
 #ifndef SP_PLANNER_SPMD_LOWER_H
 #define SP_PLANNER_SPMD_LOWER_H
 
-#include "planner/plan.h"
+#include "planner/plan/plan.h"
 #include "planner/spmd/schedule.h"
 
 /* Each of these adds to a schedule that has room, and returns a value. */

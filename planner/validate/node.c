@@ -1,8 +1,8 @@
 #include "planner/validate/node.h"
 
 #include "base/alloc.h"
-#include "planner/json/scalar.h"
-#include "planner/json/unicode.h"
+#include "base/json/scalar.h"
+#include "base/unicode.h"
 
 #include <float.h>
 #include <inttypes.h>

@@ -6,7 +6,7 @@
 #define SP_PLANNER_VALIDATE_NODE_H
 
 #include "base/error.h"
-#include "planner/json/format.h"
+#include "planner/plan/keys.h"
 
 typedef struct {
     const char *source; /* or NULL */

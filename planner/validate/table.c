@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "planner/json/edit.h"
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 
 #include <float.h>
 #include <inttypes.h>

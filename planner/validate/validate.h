@@ -3,7 +3,7 @@
 #ifndef SP_PLANNER_VALIDATE_VALIDATE_H
 #define SP_PLANNER_VALIDATE_VALIDATE_H
 
-#include "planner/plan.h"
+#include "planner/plan/plan.h"
 #include "planner/validate/node.h"
 
 /* Fills a zeroed plan, and gives a grid to each table that has a directive and no fault. */

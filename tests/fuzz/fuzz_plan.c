@@ -1,5 +1,5 @@
 /* Any text gives a plan or an error, and a plan's text reads back as the same plan and text. */
-#include "planner/plan.h"
+#include "planner/plan/plan.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* Plans from C, and their queries. Plan files are tried through the command, in tests/tools/. */
-#include "planner/plan.h"
+#include "planner/plan/plan.h"
 #include "tests/support/allocations.h"
 #include "tests/support/testing.h"
 

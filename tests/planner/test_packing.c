@@ -1,5 +1,5 @@
 /* The search where memory is tight: on known packings, and where nothing fits. */
-#include "planner/memory.h"
+#include "planner/plan/memory.h"
 #include "planner/search/search.h"
 #include "tests/planner/rig.h"
 #include "tests/support/random.h"

@@ -1,6 +1,6 @@
 /* The search for a quick plan: against exhaustive search, and the lower bound. */
-#include "planner/search/bound.h"
-#include "planner/search/tally.h"
+#include "planner/cost/bound.h"
+#include "planner/cost/tally.h"
 #include "tests/planner/rig.h"
 #include "tests/support/random.h"
 #include "tests/support/testing.h"

@@ -1,6 +1,6 @@
 /* The plan never changes the answer: random tables, plans and batches equal the unsharded model.
  * TEST_SEED is the first seed, and TEST_CASES the number of cases on each number of ranks. */
-#include "planner/route.h"
+#include "planner/plan/route.h"
 #include "tests/step/trial.h"
 
 #include <inttypes.h>

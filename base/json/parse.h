@@ -1,0 +1,23 @@
+/* From the bytes of a file, as an editor saved it, to a JSON object, whose values are not yet
+ * checked. */
+#ifndef SP_BASE_JSON_PARSE_H
+#define SP_BASE_JSON_PARSE_H
+
+#include "base/error.h"
+
+#include <jansson.h>
+
+/* A document takes up to a hundred times the memory of its text, so a guard measures the text
+ * first. It gives the limit that is passed, in words, or NULL. */
+typedef const char *sp_json_guard(const char *text, size_t length, size_t *longest_string);
+
+/* Release *document with json_decref(). `source` names the text in messages. */
+shardplan_status sp_parse_object(const char *text, size_t length, const char *source,
+                                 sp_json_guard *guard, json_t **document, shardplan_error **error);
+/* The same from a file, or from standard input for "-". */
+shardplan_status sp_parse_object_file(const char *path, sp_json_guard *guard, json_t **document,
+                                      shardplan_error **error);
+/* What messages call that file. */
+const char *sp_source_name(const char *path);
+
+#endif

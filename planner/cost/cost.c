@@ -1,0 +1,363 @@
+#include "planner/cost/cost.h"
+
+#include "base/half.h"
+#include "planner/plan/parameters.h"
+
+/* Small collectives by which the ranks agree, and learn the sizes of messages. */
+enum { ROUTE_AGREEMENTS = 3 };
+/* In a matrix of this many caches, half of the misses also miss in the page tables. */
+enum { PAGE_TABLE_REACH = 32 };
+
+/* What a shard meets in a step, over its table's features and all who ask. */
+typedef struct {
+    double lists, ids, hits, bags;
+    double whole_bags; /* the bags that were asked, had the rows not been cut */
+} demand;
+
+static bool is_trained(const sp_table *table)
+{
+    return table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
+}
+
+/* A step whose rows and bags fit the cache finds them there from stage to stage. */
+static double coldness_of(const sp_model *model)
+{
+    const shardplan_plan *plan = model->plan;
+    double bytes = 0;
+    for (size_t f = 0; f < plan->feature_count; f++) {
+        const sp_table *table = &plan->tables[plan->feature_tables[f]];
+        const double rows = plan->pooling_factors[f] * (double)sp_dtype_bytes(table->dtype);
+        const double bags = (model->trains ? 3 : 2) * sizeof(float); /* partial, whole, gradient */
+        bytes += (double)plan->batch_size * (double)table->columns * (rows + bags);
+    }
+    const double fill = SP_MIN(bytes / SP_MAX(model->hardware.cache_bytes, 1), 1);
+    return SP_MAX(fill * fill, model->hardware.warm_factor);
+}
+
+sp_model sp_model_of(const shardplan_plan *plan, const sp_hardware *hardware)
+{
+    sp_model model = {.plan = plan, .hardware = *hardware};
+    model.trains = plan->dense.layer_count > 0 && plan->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
+    for (size_t t = 0; t < plan->table_count; t++)
+        model.trains |= is_trained(&plan->tables[t]);
+    model.coldness = coldness_of(&model);
+    model.hardware.seconds[SP_COPIED_BYTE] *= model.coldness;
+    model.hardware.seconds[SP_UPDATED_BYTE] *= model.coldness;
+    return model;
+}
+
+static sp_route route_of(const sp_model *model, size_t feature, const sp_shape *shape)
+{
+    return shape->has_route ? shape->route : sp_choose_route(model->plan, feature, &shape->cut);
+}
+
+/* How many of `rows` rows the uniform reads name: rows (1 - e^-x), with a polynomial for e^x. */
+static double distinct_rows(double rows, double reads)
+{
+    const double x = reads / rows;
+    return reads / (x + 1 / (1 + x / 2 + x * x / 6));
+}
+
+/* A scattered piece of less than a line costs as much as the line. */
+static double moved_bytes(const sp_hardware *hardware, double bytes)
+{
+    return SP_MAX(bytes, hardware->line_bytes);
+}
+
+static double walk_seconds(const sp_hardware *hardware, double whole_bytes)
+{
+    return hardware->seconds[SP_PAGE_WALK] * whole_bytes /
+           (whole_bytes + PAGE_TABLE_REACH * hardware->cache_bytes);
+}
+
+/* The mean time of one read, `row_bytes` wide, of a matrix that is `whole_bytes` large. A row's
+ * first read misses the cache, and so do later ones as far as the matrix passes it. */
+static double read_seconds(const sp_hardware *hardware, double rows, double reads,
+                           double whole_bytes, double row_bytes)
+{
+    const double *unit = hardware->seconds;
+    const double first = reads > 0 ? distinct_rows(rows, reads) / reads : 1;
+    const double evicted = 1 - hardware->cache_bytes / SP_MAX(whole_bytes, hardware->cache_bytes);
+    const double bytes = moved_bytes(hardware, row_bytes);
+    return unit[SP_POOLED_ID] + bytes * unit[SP_CACHED_BYTE] +
+           (first + (1 - first) * evicted) *
+               (unit[SP_GATHERED_ROW] + bytes * unit[SP_GATHERED_BYTE] +
+                walk_seconds(hardware, whole_bytes));
+}
+
+static void send(const sp_model *model, sp_cost_stage stage, double host_bytes,
+                 double network_bytes, sp_cost *cost)
+{
+    const double *unit = model->hardware.seconds;
+    cost->seconds[stage] += host_bytes * unit[SP_HOST_BYTE] + network_bytes * unit[SP_NETWORK_BYTE];
+    cost->host_bytes += host_bytes;
+    cost->network_bytes += network_bytes;
+}
+
+static void send_to_all(const sp_model *model, sp_cost_stage stage, double bytes, sp_cost *cost)
+{
+    const shardplan_plan *plan = model->plan;
+    send(model, stage, (plan->local_size - 1) * bytes,
+         (plan->world_size - plan->local_size) * bytes, cost);
+}
+
+/* `bands` of the shard's host sum their partial bags before these cross the network. */
+static void return_bags(const sp_model *model, const sp_table *table, double bytes, double bands,
+                        sp_cost *cost)
+{
+    const shardplan_plan *plan = model->plan;
+    const double far = (plan->world_size - plan->local_size) * bytes;
+    const double near = (plan->local_size - 1) * bytes + far * (bands - 1) / bands;
+    send(model, SP_COST_SEND_BAGS, near, far / bands, cost);
+    if (is_trained(table))
+        send(model, SP_COST_SEND_GRADIENTS, near, far / bands, cost);
+    if (bands > 1)
+        cost->seconds[SP_COST_SEND_BAGS] +=
+            (far + far / bands) * model->hardware.seconds[SP_COPIED_BYTE];
+}
+
+/* Adds the lists and partial bags of a shard, and gives what is asked of it. */
+static demand answer(const sp_model *model, const sp_table *table, const sp_shape *shape,
+                     double share, double columns, sp_cost *cost)
+{
+    const shardplan_plan *plan = model->plan;
+    const sp_cut *cut = &shape->cut;
+    const double askers = cut->replicated ? 1 : plan->world_size;
+    demand asked = {.lists = askers * (double)table->feature_count};
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
+        const sp_route route = route_of(model, f, shape);
+        const sp_flow flow = sp_expected_flow(plan, f, cut, route, share);
+        const double partial = flow.column_bytes * columns;
+        if (!cut->replicated || table->max_norm > 0)
+            send_to_all(model, SP_COST_SEND_IDS, flow.list_bytes, cost);
+        if (!cut->replicated)
+            return_bags(model, table, partial,
+                        route == SP_ROUTE_MASKED ? (double)cut->row_bands / (double)cut->hosts : 1,
+                        cost);
+        cost->seconds[SP_COST_POOL] += askers * partial * model->hardware.seconds[SP_COPIED_BYTE];
+        asked.ids += askers * flow.ids;
+        asked.hits += askers * flow.hits;
+        asked.bags += askers * flow.bags;
+        asked.whole_bags += askers * (double)plan->batch_size *
+                            (table->pooling == SHARDPLAN_POOL_NONE ? plan->pooling_factors[f] : 1);
+    }
+    return asked;
+}
+
+/* The ranks of a row band tell each other one number per row. */
+static void sum_across_columns(const sp_model *model, const sp_shape *shape, sp_cost_stage stage,
+                               double rows, sp_cost *cost)
+{
+    const double hosts = (double)shape->column_hosts;
+    const double near = SP_MIN((double)shape->cut.column_bands / hosts, model->plan->local_size);
+    const double bytes = rows * sizeof(float);
+    send(model, stage, (near - 1) * bytes, (hosts - 1) * near * bytes, cost);
+}
+
+/* The time to find one of a table's rows, and to read and write `bytes` of it. */
+static double rewrite_seconds(const sp_hardware *hardware, const sp_table *table, double bytes)
+{
+    const double whole_bytes =
+        (double)table->rows * (double)table->columns * (double)sp_dtype_bytes(table->dtype);
+    return hardware->seconds[SP_UPDATED_ROW] + walk_seconds(hardware, whole_bytes) +
+           moved_bytes(hardware, bytes) * hardware->seconds[SP_UPDATED_BYTE];
+}
+
+/* Rewrites each of the `named` rows once, with its state. */
+static void rewrite_rows(const sp_model *model, const sp_table *table, double named, double columns,
+                         sp_cost *cost)
+{
+    const shardplan_optimizer_type type = table->optimizer.type;
+    const double state = sp_state_count(type) * (type == SHARDPLAN_ROWWISE_ADAGRAD ? 1 : columns);
+    const double bytes = columns * (double)sp_dtype_bytes(table->dtype) + state * sizeof(float);
+    cost->seconds[SP_COST_UPDATE] += named * rewrite_seconds(&model->hardware, table, bytes);
+    cost->updated_bytes += named * bytes;
+}
+
+sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_shape *shape,
+                      double share, double columns)
+{
+    const sp_hardware *hardware = &model->hardware;
+    const double *unit = hardware->seconds;
+    const double rows = (double)table->rows, width = (double)table->columns;
+    const double element = (double)sp_dtype_bytes(table->dtype);
+    const bool is_split = shape->cut.column_bands > 1;
+    sp_cost cost = {0};
+    const demand asked = answer(model, table, shape, share, columns, &cost);
+    const double reads = asked.hits / share;
+    cost.gathered_bytes = asked.hits * columns * element;
+    cost.seconds[SP_COST_POOL] +=
+        asked.lists * unit[SP_LIST] + asked.bags * unit[SP_BAG] +
+        (asked.ids - asked.hits) * unit[SP_POOLED_ID] +
+        asked.hits * read_seconds(hardware, rows, reads, rows * width * element, columns * element);
+
+    /* Every copy of a replicated table changes the rows that any rank named. */
+    const double copies = shape->cut.replicated ? model->plan->world_size : 1;
+    const double named = share * distinct_rows(rows, copies * reads);
+    const double row_sums = SP_MIN(asked.ids, share * rows);
+    if (table->max_norm > 0) {
+        cost.seconds[SP_COST_POOL] += copies * asked.ids * unit[SP_SORTED_ID] +
+                                      named * rewrite_seconds(hardware, table, columns * element);
+        if (is_split)
+            sum_across_columns(model, shape, SP_COST_POOL, row_sums, &cost);
+    }
+    if (!is_trained(table))
+        return cost;
+    const bool two_passes = is_split && table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD;
+    const double bags = SP_MAX(asked.whole_bags, 1);
+    const double gradient_read =
+        model->coldness *
+        read_seconds(hardware, bags, reads, bags * width * sizeof(float), columns * sizeof(float));
+    cost.seconds[SP_COST_UPDATE] = asked.lists * unit[SP_LIST] + asked.ids * unit[SP_SORTED_ID] +
+                                   (two_passes ? 2 : 1) * asked.hits * gradient_read;
+    rewrite_rows(model, table, named, columns, &cost);
+    if (two_passes)
+        sum_across_columns(model, shape, SP_COST_UPDATE, row_sums, &cost);
+    return cost;
+}
+
+/* The dense gradient is zeroed and filled, summed piece by piece, gathered again and scanned. */
+static void all_reduce(const sp_model *model, const sp_table *table, sp_cost *cost)
+{
+    const double bytes = (double)table->rows * ((double)table->columns + 1) * sizeof(float);
+    send_to_all(model, SP_COST_ALL_REDUCE, 2 * bytes / model->plan->world_size, cost);
+    cost->seconds[SP_COST_ALL_REDUCE] += 4 * bytes * model->hardware.seconds[SP_COPIED_BYTE];
+    cost->extras |= SP_ALL_REDUCES;
+}
+
+/* Adds the time to turn one feature's partial bags into its output. */
+static void combine(const sp_model *model, const sp_table *table, const sp_cut *cut, sp_route route,
+                    const sp_flow *flow, double bags, sp_cost *cost)
+{
+    const shardplan_plan *plan = model->plan;
+    const sp_hardware *hardware = &model->hardware;
+    const double *unit = hardware->seconds;
+    const double at_home = (double)plan->local_size / plan->world_size;
+    const double width = (double)table->columns, pieces = (double)cut->column_bands;
+    double partials = (double)cut->row_bands;
+    if (route == SP_ROUTE_MASKED)
+        partials = at_home * partials + (1 - at_home) * (double)cut->hosts;
+    const double reads = partials * (flow->column_bytes * width * unit[SP_COPIED_BYTE] +
+                                     flow->bags * pieces * unit[SP_BAG]);
+    const double copies = bags * width * sizeof(float) * unit[SP_COPIED_BYTE];
+    /* To write part of a line, memory must read it first. */
+    const double rewrites = width * sizeof(float) < pieces * hardware->line_bytes
+                                ? bags * pieces * hardware->line_bytes * unit[SP_UPDATED_BYTE]
+                                : 0;
+    /* An owner pools uncut rows straight into its own output. */
+    const double own = cut->row_bands == 1 ? 1.0 / plan->world_size : 0;
+    cost->seconds[SP_COST_POOL] += own * rewrites;
+    cost->seconds[SP_COST_COMBINE] += (1 - own) * (reads + copies + rewrites);
+}
+
+sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape)
+{
+    const shardplan_plan *plan = model->plan;
+    const double *unit = model->hardware.seconds;
+    const sp_cut *cut = &shape->cut;
+    const double bands = (double)cut->row_bands, shards = bands * (double)cut->column_bands;
+    sp_cost cost = {0};
+    if (cut->replicated) {
+        cost = sp_shard_cost(model, table, shape, 1, (double)table->columns);
+        if (is_trained(table))
+            all_reduce(model, table, &cost);
+    }
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
+        const sp_route route = route_of(model, f, shape);
+        const sp_flow flow = sp_expected_flow(plan, f, cut, route, 1 / bands);
+        const double ids = (double)plan->batch_size * plan->pooling_factors[f];
+        const double bags = table->pooling == SHARDPLAN_POOL_NONE ? ids : (double)plan->batch_size;
+        cost.seconds[SP_COST_ROUTE] +=
+            ids * unit[SP_CHECKED_ID] +
+            (route == SP_ROUTE_BUCKETIZED ? ids * unit[SP_BUCKETIZED_ID] : 0) +
+            shards * (unit[SP_LIST] + flow.list_bytes * unit[SP_COPIED_BYTE]);
+        if (!cut->replicated)
+            combine(model, table, cut, route, &flow, bags, &cost);
+        if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands &&
+            plan->local_size < plan->world_size)
+            cost.extras |= SP_RELAYS;
+    }
+    if (cut->column_bands > 1 &&
+        (table->max_norm > 0 || table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD))
+        cost.extras |= SP_SUMS_ROWS;
+    if (is_trained(table))
+        cost.seconds[SP_COST_SPREAD] = cost.seconds[SP_COST_COMBINE];
+    return cost;
+}
+
+/* A collective takes one latency for each doubling of the ranks. */
+static double collective_seconds(const sp_model *model)
+{
+    const shardplan_plan *plan = model->plan;
+    double seconds = 0;
+    for (int reached = 1; reached < plan->world_size; reached *= 2)
+        seconds += model->hardware
+                       .seconds[reached < plan->local_size ? SP_HOST_LATENCY : SP_NETWORK_LATENCY];
+    return seconds;
+}
+
+sp_cost sp_fixed_cost(const sp_model *model, unsigned extras)
+{
+    const double collective = collective_seconds(model);
+    const double launch = model->hardware.seconds[SP_LAUNCH], round = launch + collective;
+    const double relay = extras & SP_RELAYS ? round : 0;
+    sp_cost cost = {0};
+    cost.seconds[SP_COST_ROUTE] = launch + ROUTE_AGREEMENTS * collective;
+    cost.seconds[SP_COST_SEND_IDS] = collective;
+    cost.seconds[SP_COST_POOL] = round;
+    cost.seconds[SP_COST_SEND_BAGS] = collective + relay;
+    cost.seconds[SP_COST_COMBINE] = launch;
+    if (model->trains) {
+        cost.seconds[SP_COST_SPREAD] = round;
+        cost.seconds[SP_COST_SEND_GRADIENTS] = collective + relay;
+        cost.seconds[SP_COST_UPDATE] = launch;
+        cost.seconds[SP_COST_ALL_REDUCE] = extras & SP_ALL_REDUCES ? 2 * round : 0;
+    }
+    if (extras & SP_SUMS_ROWS)
+        cost.seconds[model->trains ? SP_COST_UPDATE : SP_COST_POOL] += round;
+    return cost;
+}
+
+void sp_cost_add(sp_cost *sum, const sp_cost *more, double times)
+{
+    for (int stage = 0; stage < SP_STAGES; stage++)
+        sum->seconds[stage] += times * more->seconds[stage];
+    sum->gathered_bytes += times * more->gathered_bytes;
+    sum->updated_bytes += times * more->updated_bytes;
+    sum->host_bytes += times * more->host_bytes;
+    sum->network_bytes += times * more->network_bytes;
+    sum->extras |= more->extras;
+}
+
+double sp_cost_seconds(const sp_cost *cost)
+{
+    double seconds = 0;
+    for (int stage = 0; stage < SP_STAGES; stage++)
+        seconds += cost->seconds[stage];
+    return seconds;
+}
+
+const char *sp_cost_stage_name(sp_cost_stage stage)
+{
+    static const char *const names[SP_STAGES] = {
+        [SP_COST_ROUTE] = "route",
+        [SP_COST_SEND_IDS] = "exchange_ids",
+        [SP_COST_POOL] = "pool",
+        [SP_COST_SEND_BAGS] = "exchange_bags",
+        [SP_COST_COMBINE] = "combine",
+        [SP_COST_SPREAD] = "spread",
+        [SP_COST_SEND_GRADIENTS] = "exchange_gradients",
+        [SP_COST_UPDATE] = "update",
+        [SP_COST_ALL_REDUCE] = "all_reduce",
+    };
+    return names[stage];
+}
+
+sp_cost_stage sp_stage_in_order(size_t index)
+{
+    static const sp_cost_stage order[SP_STAGES] = {
+        SP_COST_ROUTE,  SP_COST_SEND_IDS,       SP_COST_POOL,   SP_COST_SEND_BAGS,  SP_COST_COMBINE,
+        SP_COST_SPREAD, SP_COST_SEND_GRADIENTS, SP_COST_UPDATE, SP_COST_ALL_REDUCE,
+    };
+    return order[index];
+}

@@ -1,0 +1,66 @@
+/* The cost model: what one table adds to each stage of a step. docs/sharding.md has the formulas.
+ * It uses only correctly rounded arithmetic, so that every machine chooses the same plan. */
+#ifndef SP_PLANNER_COST_COST_H
+#define SP_PLANNER_COST_COST_H
+
+#include "planner/cost/hardware.h"
+#include "planner/plan/route.h"
+
+/* The stages that shards load come first; the others take the same time on every rank. */
+typedef enum {
+    SP_COST_SEND_IDS,
+    SP_COST_POOL,
+    SP_COST_SEND_BAGS,
+    SP_COST_SEND_GRADIENTS,
+    SP_COST_UPDATE,
+    SP_COST_ROUTE,
+    SP_COST_COMBINE,
+    SP_COST_SPREAD,
+    SP_COST_ALL_REDUCE,
+    SP_STAGES
+} sp_cost_stage;
+enum { SP_SHARD_STAGES = SP_COST_UPDATE + 1, SP_FORWARD_STAGES = 5 };
+
+/* Exchanges that a step makes only if some table needs them. */
+enum { SP_RELAYS = 1, SP_ALL_REDUCES = 2, SP_SUMS_ROWS = 4, SP_ALL_EXTRAS = 7 };
+enum { SP_EXTRA_COUNT = 3 };
+
+typedef struct {
+    const shardplan_plan *plan;
+    sp_hardware hardware;
+    bool trains;
+    double coldness; /* up to 1: how far what one stage leaves has left the cache by the next */
+} sp_model;
+
+typedef struct {
+    sp_cut cut;
+    int64_t column_hosts; /* that the shards of one row band lie on */
+    bool has_route;       /* the bound tries both routes; the runtime's choice holds otherwise */
+    sp_route route;
+} sp_shape;
+
+typedef struct {
+    double seconds[SP_STAGES];
+    double gathered_bytes, updated_bytes, host_bytes, network_bytes;
+    unsigned extras; /* set in a common cost */
+} sp_cost;
+
+sp_model sp_model_of(const shardplan_plan *plan, const sp_hardware *hardware);
+
+/* What a shard costs its rank. Exchanges count at the shard's end alone: on average the askers' end
+ * is as busy, and links carry both ways at once. */
+sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_shape *shape,
+                      double share, double columns);
+/* What a table costs every rank: for asking, and for its copy if it is replicated. */
+sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape);
+/* Launches and latencies, which do not grow with the tables. */
+sp_cost sp_fixed_cost(const sp_model *model, unsigned extras);
+
+void sp_cost_add(sp_cost *sum, const sp_cost *more, double times);
+double sp_cost_seconds(const sp_cost *cost);
+
+const char *sp_cost_stage_name(sp_cost_stage stage);
+/* The stage that runs in place `index` of a step. */
+sp_cost_stage sp_stage_in_order(size_t index);
+
+#endif

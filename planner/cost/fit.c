@@ -1,0 +1,117 @@
+#include "planner/cost/fit.h"
+
+#include "base/alloc.h"
+#include "base/json/scalar.h"
+#include "planner/spmd/dense_memory.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum { LISTED_RANKS = 8, LISTED_TABLES = 3 };
+
+typedef struct {
+    const char *name;
+    int64_t bytes;
+} holding;
+
+bool sp_plan_memory(const shardplan_plan *plan, sp_memory *ranks)
+{
+    sp_tables_memory(plan, ranks);
+    return sp_add_dense_memory(plan, ranks);
+}
+
+static int64_t table_bytes_on(const shardplan_plan *plan, const sp_table *table, int rank)
+{
+    const sp_cut cut = sp_cut_of(plan, &table->grid);
+    int64_t bytes = sp_asking_bytes(plan, table, &cut);
+    for (int64_t i = 0; i < (cut.replicated ? 1 : sp_grid_shard_count(&table->grid)); i++) {
+        if (!cut.replicated && table->grid.ranks[i] != rank)
+            continue;
+        const sp_shard shard = sp_grid_shard(&table->grid, i);
+        bytes = sp_add(bytes, sp_memory_total(sp_shard_memory(plan, table, &cut, shard.rows.size,
+                                                              shard.columns.size)));
+    }
+    return bytes;
+}
+
+static void put_largest_tables(sp_text *out, const shardplan_plan *plan, int rank)
+{
+    holding largest[LISTED_TABLES] = {0};
+    for (size_t t = 0; t < plan->table_count; t++) {
+        const sp_table *table = &plan->tables[t];
+        holding next = {table->name, table->grid.ranks ? table_bytes_on(plan, table, rank) : 0};
+        for (size_t i = 0; i < LISTED_TABLES; i++) {
+            if (next.bytes > largest[i].bytes) {
+                const holding smaller = largest[i];
+                largest[i] = next;
+                next = smaller;
+            }
+        }
+    }
+    for (size_t i = 0; i < LISTED_TABLES && largest[i].name; i++) {
+        sp_put(out, i == 0 ? "; its largest tables: " : ", ");
+        sp_put_quoted(out, largest[i].name, strlen(largest[i].name), SP_SHOWN_BYTES);
+        sp_text_printf(out, " (%s)", sp_format_bytes(largest[i].bytes).text);
+    }
+}
+
+static shardplan_status refuse_rank(const shardplan_plan *plan, int rank, int64_t limit,
+                                    shardplan_error **error)
+{
+    const sp_memory memory = plan->memory[rank];
+    const int64_t total = sp_memory_total(memory);
+    sp_text line = {0};
+    if (plan->source)
+        sp_text_printf(&line, "%s: ", plan->source);
+    if (total == SP_TOO_LARGE)
+        sp_text_printf(&line, "the memory of rank %d passes the limit of 2^63 bytes", rank);
+    else
+        sp_text_printf(&line,
+                       "rank %d needs %" PRId64 " bytes (%s), but topology.memory_per_rank allows "
+                       "%" PRId64 " (%s)",
+                       rank, total, sp_format_bytes(total).text, limit,
+                       sp_format_bytes(limit).text);
+    sp_text_printf(&line,
+                   ": %s of weights, %s of optimizer state, %s of buffers at batch_size %" PRId64,
+                   sp_format_bytes(memory.weights).text, sp_format_bytes(memory.state).text,
+                   sp_format_bytes(memory.buffers).text, plan->batch_size);
+    put_largest_tables(&line, plan, rank);
+    shardplan_status status = total == SP_TOO_LARGE ? SHARDPLAN_INVALID : SHARDPLAN_DOES_NOT_FIT;
+    if (line.failed)
+        status = sp_out_of_memory(error, "a message");
+    else
+        sp_add_fault(error, status, "%s", line.data);
+    free(line.data);
+    return status;
+}
+
+bool sp_overflows(const shardplan_plan *plan)
+{
+    for (int rank = 0; plan->memory_limits && rank < plan->world_size; rank++) {
+        if (sp_memory_total(plan->memory[rank]) > plan->memory_limits[rank])
+            return true;
+    }
+    return false;
+}
+
+shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
+                              shardplan_error **error)
+{
+    const int64_t *limits = within_limits ? plan->memory_limits : NULL;
+    shardplan_status status = SHARDPLAN_OK;
+    int over = 0;
+    for (int rank = 0; rank < plan->world_size; rank++) {
+        const int64_t total = sp_memory_total(plan->memory[rank]);
+        if (total < SP_TOO_LARGE && (!limits || total <= limits[rank]))
+            continue;
+        if (++over > LISTED_RANKS)
+            continue;
+        const shardplan_status refused = refuse_rank(plan, rank, limits ? limits[rank] : 0, error);
+        status = status == SHARDPLAN_OK ? refused : status;
+    }
+    if (over > LISTED_RANKS)
+        sp_add_fault(error, status, "%s%s%d more ranks need too much memory",
+                     plan->source ? plan->source : "", plan->source ? ": " : "",
+                     over - LISTED_RANKS);
+    return status;
+}

@@ -1,0 +1,149 @@
+#include "planner/plan/memory.h"
+
+#include "base/half.h"
+#include "planner/plan/parameters.h"
+
+#include <math.h>
+
+/* Bytes that the step keeps beside its messages. */
+enum {
+    PER_STEP = 2048,       /* the padding of its arrays of descriptors */
+    PER_RANK = 768,        /* a span of each mailbox, and its padding */
+    PER_FEATURE = 768,     /* its descriptors, from the input to the update */
+    PER_LIST = 160,        /* its counts, its descriptors and its padding in a message */
+    PER_LOOKUP = 320,      /* the same, and the padding of its partial bags */
+    PER_PICK = 8,          /* where a bucketized id's partial bag comes back */
+    PER_SORTED_ID = 16,    /* a (row, bag) pair, and room to sort it */
+    PER_GRADIENT_BAG = 16, /* where a bag's gradient lies */
+    PER_MAX_ID = 24,       /* the same with its winners, which max keeps per id */
+};
+
+static int64_t with_headroom(double bytes)
+{
+    bytes += bytes / SP_HEADROOM_DIVISOR;
+    return bytes < 0x1p62 ? (int64_t)bytes + 1 : SP_TOO_LARGE;
+}
+
+sp_memory sp_storage_memory(shardplan_dtype dtype, shardplan_optimizer_type optimizer, int64_t rows,
+                            int64_t columns)
+{
+    const int64_t state_width = sp_state_count(optimizer) * sp_state_width(optimizer, columns);
+    return (sp_memory){.weights = sp_multiply(rows, columns * (int64_t)sp_dtype_bytes(dtype)),
+                       .state = sp_multiply(rows, state_width * (int64_t)sizeof(float))};
+}
+
+double sp_table_bytes(const sp_table *table)
+{
+    return (double)sp_memory_total(
+        sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns));
+}
+
+/* What visiting each named row once takes: for the update, or for max_norm. */
+static double row_visit_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
+                              double rows, double ids, double bags)
+{
+    const shardplan_optimizer_type optimizer = table->optimizer.type;
+    const bool renorms = table->max_norm > 0;
+    if (optimizer == SHARDPLAN_NO_OPTIMIZER && !renorms)
+        return 0;
+    double bytes = ids * PER_SORTED_ID;
+    if (optimizer != SHARDPLAN_NO_OPTIMIZER)
+        bytes += table->pooling == SHARDPLAN_POOL_MAX ? ids * PER_MAX_ID : bags * PER_GRADIENT_BAG;
+    if (cut->column_bands > 1 && (renorms || optimizer == SHARDPLAN_ROWWISE_ADAGRAD))
+        bytes += SP_MIN(ids, rows) * sizeof(float) * 2 * (double)cut->column_bands;
+    /* The dense gradient with its touched column, and two halves of an all-reduce. */
+    if (cut->replicated && optimizer != SHARDPLAN_NO_OPTIMIZER)
+        bytes += rows * ((double)table->columns + 1) * sizeof(float) * (2 - 1.0 / plan->world_size);
+    return bytes;
+}
+
+/* How far `count` random ids may exceed their mean: three deviations, less the headroom. */
+static double scatter_margin(double count)
+{
+    return count > 0 ? 1 + SP_MAX(3 / sqrt(count) - 1.0 / SP_HEADROOM_DIVISOR, 0) : 1;
+}
+
+sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
+                          int64_t rows, int64_t columns)
+{
+    if (rows == 0 || columns == 0)
+        return (sp_memory){0};
+    const double askers = cut->replicated && table->max_norm == 0 ? 1 : plan->world_size;
+    /* A rank's own list and partial bags are counted with its asking, and uncut rows are pooled
+     * straight into its output, which takes those partial bags back. */
+    double answered = cut->replicated ? 0 : askers - 1;
+    if (cut->row_bands == 1 && answered > 0)
+        answered--;
+    double bytes = 0, ids = 0, bags = 0;
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
+        const sp_route route = sp_choose_route(plan, f, cut);
+        const double share = (double)rows / (double)table->rows;
+        const double ids_here =
+            askers * (double)plan->batch_size * plan->pooling_factors[f] * share;
+        const sp_flow flow =
+            sp_expected_flow(plan, f, cut, route, SP_MIN(share * scatter_margin(ids_here), 1));
+        const double partial = flow.column_bytes * (double)columns;
+        bytes += (askers - 1) * flow.list_bytes + answered * partial + askers * PER_LOOKUP;
+        /* As a relay it receives its host's partials for its share of the other hosts' ranks. */
+        if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands)
+            bytes += (plan->world_size - plan->local_size) * partial;
+        ids += askers * flow.ids;
+        bags += askers * flow.bags;
+    }
+    sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
+    memory.buffers =
+        with_headroom(bytes + row_visit_bytes(plan, table, cut, (double)rows, ids, bags));
+    return memory;
+}
+
+int64_t sp_asking_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut)
+{
+    const double bands = (double)cut->row_bands, batch = (double)plan->batch_size;
+    const bool pools_in_place = cut->replicated || (plan->world_size == 1 && cut->row_bands == 1);
+    const double receivers = cut->replicated && table->max_norm > 0
+                                 ? plan->world_size
+                                 : bands * (double)cut->column_bands;
+    /* A GPU bucketizes by sorting. */
+    const double per_bucketized_id =
+        PER_PICK + (plan->device == SHARDPLAN_CUDA ? PER_SORTED_ID : 0);
+    double bytes = 0;
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
+        const sp_route route = sp_choose_route(plan, f, cut);
+        const sp_flow flow = sp_expected_flow(plan, f, cut, route, 1 / bands);
+        bytes += PER_FEATURE + batch * sizeof(uint32_t) + receivers * (flow.list_bytes + PER_LIST);
+        double partials = bands;
+        if (route == SP_ROUTE_BUCKETIZED)
+            bytes += bands * flow.ids * per_bucketized_id;
+        else /* one from each other host, and at worst all from the rank's own */
+            partials = (double)(cut->hosts - 1 + sp_divide_up(cut->row_bands, cut->hosts));
+        if (!pools_in_place)
+            bytes += partials * flow.column_bytes * (double)table->columns;
+        if (table->pooling == SHARDPLAN_POOL_MEAN)
+            bytes += batch * sizeof(float);
+        if (table->pooling == SHARDPLAN_POOL_MAX && table->optimizer.type != SHARDPLAN_NO_OPTIMIZER)
+            bytes += batch * (double)table->columns * sizeof(uint32_t);
+    }
+    return with_headroom(bytes);
+}
+
+void sp_tables_memory(const shardplan_plan *plan, sp_memory *ranks)
+{
+    sp_memory everywhere = {0};
+    for (int rank = 0; rank < plan->world_size; rank++)
+        ranks[rank] = (sp_memory){.buffers = PER_STEP + PER_RANK * (int64_t)plan->world_size};
+    for (size_t t = 0; t < plan->table_count; t++) {
+        const sp_table *table = &plan->tables[t];
+        if (!table->grid.ranks)
+            continue;
+        const sp_cut cut = sp_cut_of(plan, &table->grid);
+        everywhere.buffers = sp_add(everywhere.buffers, sp_asking_bytes(plan, table, &cut));
+        const int64_t shards = cut.replicated ? 1 : sp_grid_shard_count(&table->grid);
+        for (int64_t i = 0; i < shards; i++) {
+            const sp_shard shard = sp_grid_shard(&table->grid, i);
+            sp_memory_add(cut.replicated ? &everywhere : &ranks[shard.rank],
+                          sp_shard_memory(plan, table, &cut, shard.rows.size, shard.columns.size));
+        }
+    }
+    for (int rank = 0; rank < plan->world_size; rank++)
+        sp_memory_add(&ranks[rank], everywhere);
+}

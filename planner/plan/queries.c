@@ -1,0 +1,181 @@
+#include "base/sized.h"
+#include "planner/plan/memory.h"
+
+#include <jansson.h>
+
+shardplan_status shardplan_plan_topology(const shardplan_plan *plan, shardplan_topology *out)
+{
+    const shardplan_topology topology = {
+        .world_size = plan->world_size,
+        .local_size = plan->local_size,
+        .device = plan->device,
+        .has_device = true,
+        .memory_per_rank = plan->memory_limits,
+        .memory_count = plan->memory_limits ? (size_t)plan->world_size : 0,
+        .hardware = plan->hardware,
+    };
+    return sp_write_sized(out, &topology, sizeof topology);
+}
+
+int64_t shardplan_plan_batch_size(const shardplan_plan *plan)
+{
+    return plan->batch_size;
+}
+
+shardplan_status shardplan_plan_optimizer(const shardplan_plan *plan, shardplan_optimizer *out)
+{
+    return sp_write_sized(out, &plan->optimizer, sizeof plan->optimizer);
+}
+
+size_t shardplan_plan_table_count(const shardplan_plan *plan)
+{
+    return plan->table_count;
+}
+
+int64_t shardplan_plan_find_table(const shardplan_plan *plan, const char *name)
+{
+    const json_t *owner = json_object_get(plan->names, name);
+    return owner && json_integer_value(owner) >= 0 ? json_integer_value(owner) : -1;
+}
+
+shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
+                                      shardplan_table *out)
+{
+    if (table >= plan->table_count)
+        return SHARDPLAN_INVALID;
+    const sp_table *own = &plan->tables[table];
+    const shardplan_table described = {
+        .name = own->name,
+        .num_embeddings = own->rows,
+        .embedding_dim = own->columns,
+        .dtype = own->dtype,
+        .pooling = own->pooling,
+        .feature_count = own->feature_count,
+        .feature_names = &plan->feature_names[own->first_feature],
+        .pooling_factor = plan->pooling_factors[own->first_feature],
+        .pooling_factors = &plan->pooling_factors[own->first_feature],
+        .padding_idx = SP_MAX(own->padding_row, 0),
+        .max_norm = own->max_norm,
+        .norm_type = own->norm_type,
+        .init_min = own->init_min,
+        .init_max = own->init_max,
+        .optimizer = own->optimizer.type != SHARDPLAN_NO_OPTIMIZER ? &own->optimizer : NULL,
+        .description = own->description,
+        .has_pooling_factor = true,
+        .has_padding_idx = own->padding_row >= 0,
+        .has_init = true,
+    };
+    return sp_write_sized(out, &described, sizeof described);
+}
+
+shardplan_sharding shardplan_plan_sharding(const shardplan_plan *plan, size_t table)
+{
+    return table < plan->table_count ? plan->tables[table].directive.type : SHARDPLAN_AUTO;
+}
+
+size_t shardplan_plan_feature_count(const shardplan_plan *plan)
+{
+    return plan->feature_count;
+}
+
+shardplan_status shardplan_plan_feature(const shardplan_plan *plan, size_t feature,
+                                        shardplan_feature *out)
+{
+    if (feature >= plan->feature_count)
+        return SHARDPLAN_INVALID;
+    const shardplan_feature described = {.name = plan->feature_names[feature],
+                                         .table = plan->feature_tables[feature],
+                                         .pooling_factor = plan->pooling_factors[feature]};
+    return sp_write_sized(out, &described, sizeof described);
+}
+
+size_t shardplan_plan_shard_count(const shardplan_plan *plan, size_t table)
+{
+    return table < plan->table_count ? (size_t)sp_grid_shard_count(&plan->tables[table].grid) : 0;
+}
+
+shardplan_status shardplan_plan_shard(const shardplan_plan *plan, size_t table, size_t index,
+                                      shardplan_shard *out)
+{
+    if (index >= shardplan_plan_shard_count(plan, table))
+        return SHARDPLAN_INVALID;
+    const sp_shard shard = sp_grid_shard(&plan->tables[table].grid, (int64_t)index);
+    const shardplan_shard described = {.table = table,
+                                       .row_offset = shard.rows.offset,
+                                       .column_offset = shard.columns.offset,
+                                       .rows = shard.rows.size,
+                                       .columns = shard.columns.size,
+                                       .rank = shard.rank};
+    return sp_write_sized(out, &described, sizeof described);
+}
+
+size_t shardplan_plan_rank_shards(const shardplan_plan *plan, int rank, shardplan_shard *shards,
+                                  size_t capacity, size_t element_size)
+{
+    size_t count = 0;
+    for (size_t t = 0; t < plan->table_count; t++) {
+        for (size_t i = 0; i < shardplan_plan_shard_count(plan, t); i++) {
+            if (sp_grid_shard(&plan->tables[t].grid, (int64_t)i).rank != rank)
+                continue;
+            if (count < capacity && element_size >= sizeof shards->size) {
+                shardplan_shard *out = (void *)((char *)shards + count * element_size);
+                out->size = element_size;
+                (void)shardplan_plan_shard(plan, t, i, out);
+            }
+            count++;
+        }
+    }
+    return count;
+}
+
+shardplan_status shardplan_plan_rank_memory(const shardplan_plan *plan, int rank,
+                                            shardplan_memory *out)
+{
+    if (rank < 0 || rank >= plan->world_size)
+        return SHARDPLAN_INVALID;
+    const sp_memory own = plan->memory[rank];
+    const shardplan_memory described = {
+        .weight_bytes = own.weights,
+        .state_bytes = own.state,
+        .buffer_bytes = own.buffers,
+        .total_bytes = sp_memory_total(own),
+        .limit_bytes = plan->memory_limits ? plan->memory_limits[rank] : 0,
+    };
+    return sp_write_sized(out, &described, sizeof described);
+}
+
+size_t shardplan_plan_layer_count(const shardplan_plan *plan)
+{
+    return plan->dense.layer_count;
+}
+
+shardplan_status shardplan_plan_layer(const shardplan_plan *plan, size_t layer,
+                                      shardplan_layer *out)
+{
+    if (layer >= plan->dense.layer_count)
+        return SHARDPLAN_INVALID;
+    const sp_layer *own = &plan->dense.layers[layer];
+    const shardplan_layer described = {.name = own->name,
+                                       .op = own->op,
+                                       .sharding = own->sharding,
+                                       .out_features = own->out_features,
+                                       .eps = own->eps,
+                                       .description = own->description,
+                                       .no_bias = sp_op_has_weights(own->op) && !own->bias,
+                                       .has_eps = own->op == SHARDPLAN_LAYER_NORM};
+    return sp_write_sized(out, &described, sizeof described);
+}
+
+shardplan_status shardplan_plan_dense(const shardplan_plan *plan, int64_t *in_features,
+                                      int *mesh_data, int *mesh_model)
+{
+    if (plan->dense.layer_count == 0)
+        return SHARDPLAN_INVALID;
+    if (in_features)
+        *in_features = plan->dense.in_features;
+    if (mesh_data)
+        *mesh_data = plan->dense.mesh_data;
+    if (mesh_model)
+        *mesh_model = plan->dense.mesh_model;
+    return SHARDPLAN_OK;
+}

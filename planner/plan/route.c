@@ -1,0 +1,108 @@
+#include "planner/plan/route.h"
+
+#include <math.h>
+
+/* In bytes moved within a host. They are constants, not part of a hardware profile, so that a
+ * profile never changes the order of a sum. */
+enum { BUCKETIZING_ONE_ID = 16, ONE_BYTE_BETWEEN_HOSTS = 8 };
+
+enum { MAX_HOSTS = 65536 };
+
+static int64_t count_bands(const int64_t *cuts, int64_t bands)
+{
+    int64_t count = 0;
+    for (int64_t band = 0; band < bands; band++)
+        count += cuts[band + 1] > cuts[band];
+    return count;
+}
+
+static int64_t count_hosts(const sp_grid *grid, int local_size)
+{
+    if (grid->row_bands == 1)
+        return 1;
+    uint64_t seen[MAX_HOSTS / 64] = {0};
+    int64_t count = 0;
+    for (int64_t band = 0; band < grid->row_bands; band++) {
+        const int host = grid->ranks[band] / local_size;
+        const uint64_t bit = UINT64_C(1) << host % 64;
+        if (grid->row_cuts[band + 1] > grid->row_cuts[band] && !(seen[host / 64] & bit)) {
+            seen[host / 64] |= bit;
+            count++;
+        }
+    }
+    return count;
+}
+
+sp_cut sp_cut_of(const shardplan_plan *plan, const sp_grid *grid)
+{
+    return (sp_cut){.replicated = grid->copies > 1,
+                    .row_bands = count_bands(grid->row_cuts, grid->row_bands),
+                    .column_bands = count_bands(grid->column_cuts, grid->column_bands),
+                    .hosts = count_hosts(grid, plan->local_size)};
+}
+
+/* The chance that a bag of mean length `length` names a row of a band. It multiplies rather than
+ * call pow(), whose last bit differs between machines that must choose the same plan. */
+static double chance_of_a_hit(double share, double length)
+{
+    const double whole = floor(SP_MIN(length, 0x1p40));
+    double miss = 1 - share * (SP_MIN(length, 0x1p40) - whole), factor = 1 - share;
+    for (uint64_t power = (uint64_t)whole; power > 0; power >>= 1) {
+        if (power & 1)
+            miss *= factor;
+        factor *= factor;
+    }
+    return 1 - miss;
+}
+
+sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
+                         sp_route route, double share)
+{
+    const shardplan_pooling pooling = plan->tables[plan->feature_tables[feature]].pooling;
+    const double factor = plan->pooling_factors[feature], ids = (double)plan->batch_size * factor;
+    const bool unpooled = pooling == SHARDPLAN_POOL_NONE, is_max = pooling == SHARDPLAN_POOL_MAX;
+    const double length = unpooled ? 1 : factor;
+    sp_flow flow = {.ids = ids, .hits = ids * share};
+    flow.bags = unpooled ? ids : (double)plan->batch_size;
+    bool has_offsets = length != 1;
+    if (route == SP_ROUTE_BUCKETIZED) {
+        flow.ids = flow.hits;
+        flow.bags *= chance_of_a_hit(share, length);
+        has_offsets = length > 1;
+    }
+    const bool has_positions = is_max && route == SP_ROUTE_BUCKETIZED;
+    flow.list_bytes = flow.ids * (has_positions ? 8 : 4) + (has_offsets ? flow.bags * 4 : 0);
+    /* A partial max carries its winner, unless it is whole and no gradient will follow. */
+    const bool trains = plan->tables[plan->feature_tables[feature]].optimizer.type != 0;
+    flow.column_bytes = flow.bags * (is_max && (cut->row_bands > 1 || trains) ? 8 : 4);
+    return flow;
+}
+
+static double route_cost(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
+                         sp_route route)
+{
+    const sp_table *table = &plan->tables[plan->feature_tables[feature]];
+    const double bands = (double)cut->row_bands;
+    const sp_flow flow = sp_expected_flow(plan, feature, cut, route, 1 / bands);
+    const double partial = flow.column_bytes * (double)table->columns / (double)cut->column_bands;
+    const double off_host = 1 - (double)plan->local_size / plan->world_size;
+    const double crossings = route == SP_ROUTE_MASKED ? (double)cut->hosts : bands;
+    return bands * (flow.list_bytes + partial) +
+           ONE_BYTE_BETWEEN_HOSTS * off_host * (bands * flow.list_bytes + crossings * partial) +
+           (route == SP_ROUTE_BUCKETIZED ? BUCKETIZING_ONE_ID * bands * flow.ids : 0);
+}
+
+sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut)
+{
+    const sp_table *table = &plan->tables[plan->feature_tables[feature]];
+    if (table->rows > SP_MAX_BAND_ROWS)
+        return SP_ROUTE_BUCKETIZED;
+    if (cut->row_bands == 1)
+        return SP_ROUTE_MASKED;
+    if (table->pooling == SHARDPLAN_POOL_NONE)
+        return SP_ROUTE_BUCKETIZED;
+    return route_cost(plan, feature, cut, SP_ROUTE_MASKED) <
+                   route_cost(plan, feature, cut, SP_ROUTE_BUCKETIZED)
+               ? SP_ROUTE_MASKED
+               : SP_ROUTE_BUCKETIZED;
+}

@@ -1,0 +1,43 @@
+/* How a feature's ids reach their rows, and what that moves. The runtime, the memory model and the
+ * cost model all ask here. */
+#ifndef SP_PLANNER_PLAN_ROUTE_H
+#define SP_PLANNER_PLAN_ROUTE_H
+
+#include "planner/plan/plan.h"
+
+/* Ids travel as 32 bits, counted from their band's first row, so the runtime cuts a longer band. */
+#define SP_MAX_BAND_ROWS (INT64_C(1) << 31)
+
+/* What matters of a grid, so that a search can weigh one without building it. */
+typedef struct {
+    bool replicated;                 /* on more than one rank */
+    int64_t row_bands, column_bands; /* not counting empty ones */
+    int64_t hosts;                   /* under one column band */
+} sp_cut;
+
+sp_cut sp_cut_of(const shardplan_plan *plan, const sp_grid *grid);
+
+typedef enum {
+    /* Every band gets every id and skips those of other bands; every bag comes back from each. This
+     * is also the route of uncut rows. */
+    SP_ROUTE_MASKED,
+    /* Each id goes to its band alone, and only non-empty partial bags come back. */
+    SP_ROUTE_BUCKETIZED
+} sp_route;
+
+sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut);
+
+/* What one rank's batch of a feature is expected to exchange with one cell, for uniform ids. */
+typedef struct {
+    double ids;          /* that it receives */
+    double hits;         /* of those, in its rows */
+    double bags;         /* that it pools and returns */
+    double list_bytes;   /* of ids, offsets and positions */
+    double column_bytes; /* of its partial bags, per column; their gradients take as many */
+} sp_flow;
+
+/* `share` is the cell's part of the table's rows. */
+sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
+                         sp_route route, double share);
+
+#endif
