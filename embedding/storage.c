@@ -183,7 +183,9 @@ shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_
         .row_stride = shard->columns.size,
         .state = shard->state[0],
         .second_state = shard->state[1],
-        .state_stride = sp_state_width(parameter->optimizer.type, shard->columns.size),
+        .state_stride = sp_optimizer_kinds[parameter->optimizer.type].state[0].per_row
+                            ? 1
+                            : shard->columns.size,
         .dtype = parameter->dtype};
     return sp_write_sized(out, &view, sizeof view);
 }

@@ -90,26 +90,38 @@ static json_t *text_json(const char *text)
     return text ? json_string_nocheck(text) : json_null();
 }
 
-/* These set a key unless its value is zero, which means the default. */
-static bool set_text(json_t *object, const char *key, const char *text)
+static json_t *scalar_json(const sp_key *key, const void *given)
 {
-    return !text || sp_set(object, key, text_json(text));
+    if (key->type == SP_KEY_REAL)
+        return real_json(SP_FIELD_AT(const double, given, key->given));
+    if (key->type == SP_KEY_NAME || key->type == SP_KEY_TEXT)
+        return text_json(SP_FIELD_AT(const char *const, given, key->given));
+    const int64_t value = sp_get_whole(given, key->given);
+    if (key->type == SP_KEY_CHOICE)
+        return sp_choice_json(key->choices, (int)value);
+    return key->type == SP_KEY_SWITCH ? json_boolean(value) : json_integer(value);
 }
 
-static bool set_whole(json_t *object, const char *key, int64_t value, bool even_zero)
+static bool is_given(const sp_key *key, const void *given)
 {
-    return (value == 0 && !even_zero) || sp_set(object, key, json_integer(value));
+    static const int64_t zero;
+    if (sp_get_whole(given, key->has))
+        return true;
+    return key->type == SP_KEY_REAL
+               ? SP_FIELD_AT(const double, given, key->given) != 0
+               : memcmp((const char *)given + key->given.offset, &zero, key->given.size) != 0;
 }
 
-static bool set_real(json_t *object, const char *key, double value, bool even_zero)
+/* Sets the keys that a public struct gives, and those that its type, with these `groups`, must
+ * have. */
+static bool set_scalars(json_t *object, const sp_key *keys, unsigned groups, const void *given)
 {
-    return (value == 0 && !even_zero) || sp_set(object, key, real_json(value));
-}
-
-static bool set_choice(json_t *object, const char *key, const sp_choices *choices, int value,
-                       bool even_zero)
-{
-    return (value == 0 && !even_zero) || sp_set(object, key, sp_choice_json(choices, value));
+    bool ok = object != NULL;
+    for (const sp_key *key = keys; ok && key->name; key++) {
+        if (key->given.size > 0 && (key->required ? sp_takes(key, groups) : is_given(key, given)))
+            ok = sp_set(object, key->name, scalar_json(key, given));
+    }
+    return ok;
 }
 
 /* A file may have anything under a key. What cannot be edited stays, for validation to refuse. */
@@ -145,10 +157,7 @@ shardplan_status shardplan_builder_set_topology(shardplan_builder *builder,
         return status;
     json_t *object = edit_part(builder, "topology", json_object);
     const bool ok =
-        object && set_whole(object, "world_size", given.world_size, false) &&
-        set_whole(object, "local_size", given.local_size, false) &&
-        set_choice(object, "device", &sp_devices, (int)given.device, given.has_device) &&
-        set_text(object, "hardware", given.hardware) &&
+        set_scalars(object, sp_topology_keys, SP_ALL, &given) &&
         (!given.memory_per_rank ||
          sp_set(object, "memory_per_rank", limits_json(given.memory_per_rank, given.memory_count)));
     return sp_builder_status(builder, ok);
@@ -157,7 +166,7 @@ shardplan_status shardplan_builder_set_topology(shardplan_builder *builder,
 shardplan_status shardplan_builder_set_batch_size(shardplan_builder *builder, int64_t batch_size)
 {
     json_t *root = sp_edit_root(&builder->document);
-    return sp_builder_status(builder, set_whole(root, "batch_size", batch_size, true));
+    return sp_builder_status(builder, sp_set(root, "batch_size", json_integer(batch_size)));
 }
 
 static json_t *optimizer_json(const shardplan_optimizer *given)
@@ -165,13 +174,7 @@ static json_t *optimizer_json(const shardplan_optimizer *given)
     if (given->type == SHARDPLAN_NO_OPTIMIZER)
         return json_null();
     json_t *object = json_object();
-    const bool ok =
-        set_choice(object, "type", &sp_optimizers, (int)given->type, true) &&
-        set_real(object, "learning_rate", given->learning_rate, given->has_learning_rate) &&
-        set_real(object, "eps", given->eps, given->has_eps) &&
-        set_real(object, "beta1", given->beta1, given->has_beta1) &&
-        set_real(object, "beta2", given->beta2, given->has_beta2);
-    return sp_keep_if(ok, object);
+    return sp_keep_if(set_scalars(object, sp_optimizer_keys, SP_ALL, given), object);
 }
 
 shardplan_status shardplan_builder_set_optimizer(shardplan_builder *builder,
@@ -195,8 +198,8 @@ static bool set_features(json_t *object, const shardplan_table *table)
             ok = sp_append(names, text_json(table->feature_names ? table->feature_names[f] : NULL));
     }
     if (!table->pooling_factors)
-        return ok &&
-               set_real(object, "pooling_factor", table->pooling_factor, table->has_pooling_factor);
+        return ok && ((table->pooling_factor == 0 && !table->has_pooling_factor) ||
+                      sp_set(object, "pooling_factor", real_json(table->pooling_factor)));
     json_t *factors = sp_edit_member(object, "pooling_factor", json_array);
     for (size_t f = 0; ok && f < SP_MAX(table->feature_count, 1); f++)
         ok = sp_append(factors, real_json(table->pooling_factors[f]));
@@ -207,25 +210,15 @@ static bool set_init(json_t *object, const shardplan_table *table)
 {
     if (!table->has_init && table->init_min == 0 && table->init_max == 0)
         return true;
-    json_t *init = sp_edit_member(object, "init", json_object);
-    return set_real(init, "min", table->init_min, true) &&
-           set_real(init, "max", table->init_max, true);
+    return set_scalars(sp_edit_member(object, "init", json_object), sp_init_keys, SP_ALL, table);
 }
 
 static json_t *table_json(const shardplan_table *table, const shardplan_optimizer *optimizer)
 {
     json_t *object = json_object();
-    const bool ok = set_text(object, "name", table->name) &&
-                    set_whole(object, "num_embeddings", table->num_embeddings, true) &&
-                    set_whole(object, "embedding_dim", table->embedding_dim, true) &&
-                    set_choice(object, "dtype", &sp_dtypes, (int)table->dtype, false) &&
-                    set_choice(object, "pooling", &sp_poolings, (int)table->pooling, false) &&
-                    set_whole(object, "padding_idx", table->padding_idx, table->has_padding_idx) &&
-                    set_real(object, "max_norm", table->max_norm, false) &&
-                    set_real(object, "norm_type", table->norm_type, false) &&
+    const bool ok = set_scalars(object, sp_table_keys, SP_ALL, table) &&
                     set_features(object, table) && set_init(object, table) &&
-                    (!table->optimizer || sp_set(object, "optimizer", optimizer_json(optimizer))) &&
-                    set_text(object, "description", table->description);
+                    (!table->optimizer || sp_set(object, "optimizer", optimizer_json(optimizer)));
     return sp_keep_if(ok, object);
 }
 
@@ -253,7 +246,7 @@ shardplan_status shardplan_builder_set_dense(shardplan_builder *builder, int64_t
     json_t *dense = edit_part(builder, "dense", json_object);
     const bool has_mesh = mesh_data != 0 || mesh_model != 0;
     const bool ok =
-        set_whole(dense, "in_features", in_features, true) &&
+        sp_set(dense, "in_features", json_integer(in_features)) &&
         sp_set(dense, "mesh", has_mesh ? json_pack("[ii]", mesh_data, mesh_model) : json_null());
     return sp_builder_status(builder, ok);
 }
@@ -262,16 +255,12 @@ shardplan_status shardplan_builder_set_dense(shardplan_builder *builder, int64_t
 static json_t *layer_json(const shardplan_layer *layer)
 {
     json_t *object = json_object();
-    bool ok = set_text(object, "name", layer->name) &&
-              set_choice(object, "op", &sp_ops, (int)layer->op, true) &&
-              (layer->op != SHARDPLAN_LINEAR ||
-               set_whole(object, "out_features", layer->out_features, true)) &&
-              (!layer->no_bias || sp_set(object, "bias", json_false())) &&
-              set_real(object, "eps", layer->eps, layer->has_eps) &&
-              set_text(object, "description", layer->description);
+    bool ok =
+        set_scalars(object, sp_layer_keys, sp_choice_of(&sp_ops, (int)layer->op).keys, layer) &&
+        (!layer->no_bias || sp_set(object, "bias", json_false()));
     if (ok && layer->sharding != SHARDPLAN_AUTO && layer->sharding != SHARDPLAN_DATA_PARALLEL)
-        ok = set_choice(sp_edit_member(object, "sharding", json_object), "type", &sp_shardings,
-                        (int)layer->sharding, true);
+        ok = set_scalars(sp_edit_member(object, "sharding", json_object), sp_layer_sharding_keys,
+                         SP_ALL, layer);
     return sp_keep_if(ok, object);
 }
 

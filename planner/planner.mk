@@ -4,11 +4,12 @@ libcore_la_SOURCES += \
 	planner/cost/cost.h planner/cost/fit.c planner/cost/fit.h planner/cost/hardware.c \
 	planner/cost/hardware.h planner/cost/tally.c planner/cost/tally.h planner/json/bytes.c \
 	planner/json/edit.c planner/json/edit.h planner/json/write.c planner/plan/guard.c \
-	planner/plan/guard.h planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c \
-	planner/plan/memory.h planner/plan/parameters.c planner/plan/parameters.h planner/plan/plan.c \
-	planner/plan/plan.h planner/plan/queries.c planner/plan/route.c planner/plan/route.h \
-	planner/report/advice.c planner/report/diff.c planner/report/format.c planner/report/format.h \
-	planner/report/render.c planner/report/report.c planner/report/report.h planner/report/svg.c \
+	planner/plan/guard.h planner/plan/hash.c planner/plan/keys.c planner/plan/keys.h \
+	planner/plan/memory.c planner/plan/memory.h planner/plan/optimizer.c planner/plan/optimizer.h \
+	planner/plan/parameters.c planner/plan/parameters.h planner/plan/plan.c planner/plan/plan.h \
+	planner/plan/queries.c planner/plan/route.c planner/plan/route.h planner/report/advice.c \
+	planner/report/diff.c planner/report/format.c planner/report/format.h planner/report/render.c \
+	planner/report/report.c planner/report/report.h planner/report/svg.c \
 	planner/search/directive.c planner/search/improve.c planner/search/options.c \
 	planner/search/overflow.c planner/search/packing.c planner/search/place.c \
 	planner/search/pour.c planner/search/remedies.c planner/search/search.c \
@@ -52,8 +53,8 @@ EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_pla
 
 if HAVE_CMOCKA
 planner_programs = tests/base/test_base tests/sharders/test_sharders tests/planner/test_builder \
-	tests/planner/test_packing tests/planner/test_report tests/planner/test_search \
-	tests/planner/spmd/test_rules tests/planner/spmd/test_simplify
+	tests/planner/test_keys tests/planner/test_packing tests/planner/test_report \
+	tests/planner/test_search tests/planner/spmd/test_rules tests/planner/spmd/test_simplify
 check_PROGRAMS += $(planner_programs)
 TESTS += $(planner_programs)
 search_rig = tests/planner/rig.c tests/planner/rig.h
@@ -62,6 +63,7 @@ tests_base_test_base_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
 tests_sharders_test_sharders_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_builder_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_builder_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
+tests_planner_test_keys_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_packing_SOURCES = tests/planner/test_packing.c $(search_rig)
 tests_planner_test_packing_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_report_LDADD = $(CORE_TEST_LIBS)

@@ -1,6 +1,7 @@
 #include "base/safetensors/types.h"
 
 #include "base/half.h"
+#include "base/row_format.h"
 
 #include <math.h>
 
@@ -74,12 +75,6 @@ static float from_e4m3(uint8_t bits)
 static double real_at(const void *in, shardplan_tensor_type type, size_t i)
 {
     switch (type) {
-    case SHARDPLAN_TENSOR_F32:
-        return ((const float *)in)[i];
-    case SHARDPLAN_TENSOR_F16:
-        return sp_from_fp16(((const uint16_t *)in)[i]);
-    case SHARDPLAN_TENSOR_BF16:
-        return sp_from_bf16(((const uint16_t *)in)[i]);
     case SHARDPLAN_TENSOR_F64:
         return ((const double *)in)[i];
     case SHARDPLAN_TENSOR_F8_E4M3:
@@ -91,30 +86,34 @@ static double real_at(const void *in, shardplan_tensor_type type, size_t i)
     }
 }
 
-/* An inexact result gets an odd last bit, so that narrowing it further cannot see a false tie. */
-static float round_to_odd(double value)
+/* The row format whose rows are plain arrays of this type, or NULL. */
+static const sp_row_format *format_of(shardplan_tensor_type type)
 {
-    const float nearest = (float)value;
-    const uint32_t toward_zero = sp_float_bits(nearest) - (fabsf(nearest) > fabs(value));
-    return sp_bits_float(toward_zero | (nearest != value));
+    for (int dtype = 0; types[type].is_float && dtype < sp_row_format_count; dtype++) {
+        if (sp_row_formats[dtype].file_type == type)
+            return &sp_row_formats[dtype];
+    }
+    return NULL;
 }
 
 void sp_convert(const void *in, shardplan_tensor_type from, void *out, shardplan_tensor_type to,
                 size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (to == SHARDPLAN_TENSOR_I64) {
+    if (to == SHARDPLAN_TENSOR_I64) {
+        for (size_t i = 0; i < count; i++)
             ((int64_t *)out)[i] = whole_at(in, from, i);
-            continue;
-        }
-        const double value = real_at(in, from, i);
-        if (to == SHARDPLAN_TENSOR_F32)
-            ((float *)out)[i] = (float)value;
-        else if (to == SHARDPLAN_TENSOR_F16)
-            ((uint16_t *)out)[i] = sp_to_fp16(round_to_odd(value));
-        else if (to == SHARDPLAN_TENSOR_BF16)
-            ((uint16_t *)out)[i] = sp_to_bf16(round_to_odd(value));
-        else
-            ((double *)out)[i] = value;
+        return;
+    }
+    const sp_row_format *source = format_of(from), *target = format_of(to);
+    double block[512];
+    for (size_t done = 0; done < count; done += SP_COUNT(block)) {
+        const size_t run = SP_MIN(SP_COUNT(block), count - done);
+        double *values = target ? block : (double *)out + done;
+        if (source)
+            source->decode((const char *)in + done * types[from].bytes, run, values);
+        for (size_t i = 0; !source && i < run; i++)
+            values[i] = real_at(in, from, done + i);
+        if (target)
+            target->encode(values, run, (char *)out + done * types[to].bytes);
     }
 }

@@ -10,7 +10,7 @@ typedef struct {
     size_t index;
     const sp_checkpoint_tensor *tensor;
     const sp_grid *grid;
-    int64_t element_bytes;
+    int64_t columns, element_bytes;             /* of the parameter, and of the file's type */
     const sp_stored_shard *shards, *shards_end; /* this rank's, of the tensor's parameter */
 } walk;
 
@@ -38,13 +38,13 @@ void sp_bands_destroy(sp_bands *bands)
 
 static char *data_of(const sp_stored_shard *shard, sp_part part)
 {
-    return part == SP_WEIGHTS ? shard->weights : (char *)shard->state[part == SP_EXP_AVG_SQ];
+    return part == SP_WEIGHTS ? shard->weights : (char *)shard->state[part - SP_STATE];
 }
 
 /* With one number per row, each cell has the whole row; and zeros need no regrouping. */
 static bool is_shared(const walk *at)
 {
-    return at->tensor->axes == 2 && at->shards->columns.size < at->tensor->shape[1] &&
+    return at->tensor->axes == 2 && at->shards->columns.size < at->columns &&
            (at->bands->saving || at->tensor->source >= 0);
 }
 
@@ -53,13 +53,13 @@ static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
     const bool first_copy = shard->index < at->grid->row_bands * at->grid->column_bands;
     if (at->bands->saving && (!first_copy || shard->columns.offset > 0))
         return;
-    const int64_t elements = at->tensor->axes == 2 ? shard->columns.size : 1;
+    const int64_t width = at->tensor->axes == 2 ? shard->columns.size : 1;
     const sp_band_cell cell = {.rank = at->bands->runtime->rank,
-                               .bytes = elements * at->element_bytes,
+                               .bytes = sp_row_bytes(at->tensor->dtype, width),
                                .data = data_of(shard, at->tensor->part)};
     const sp_band band = {.tensor = at->index,
                           .rows = shard->rows,
-                          .row_elements = elements,
+                          .row_elements = cell.bytes / at->element_bytes,
                           .row_bytes = cell.bytes,
                           .cell_count = 1,
                           .cells = &cell,
@@ -79,8 +79,8 @@ static void add_cell(const walk *at, sp_band *band, int64_t index)
     sp_band_cell *cell = &bands->cells[band->cell_count++];
     *cell = (sp_band_cell){.rank = shard.rank,
                            .turn = bands->cells_on_rank[shard.rank]++,
-                           .start = shard.columns.offset * at->element_bytes,
-                           .bytes = shard.columns.size * at->element_bytes};
+                           .start = sp_row_bytes(at->tensor->dtype, shard.columns.offset),
+                           .bytes = sp_row_bytes(at->tensor->dtype, shard.columns.size)};
     band->rows = shard.rows;
     band->turns = SP_MAX(band->turns, cell->turn + 1);
     band->widest_cell = SP_MAX(band->widest_cell, cell->bytes);
@@ -101,7 +101,7 @@ static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
     const sp_grid *grid = at->grid;
     sp_band band = {.tensor = at->index,
                     .row_elements = at->tensor->shape[1],
-                    .row_bytes = at->tensor->shape[1] * at->element_bytes,
+                    .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
                     .cells = at->bands->cells,
                     .own_place = -1,
                     .members = at->bands->members};
@@ -121,6 +121,7 @@ static void visit_tensor(walk *at, bool shared)
     if (at->tensor->part == SP_STEP_COUNT || state->shard_count == 0)
         return;
     at->grid = &runtime->parameters[at->tensor->parameter].grid;
+    at->columns = runtime->parameters[at->tensor->parameter].columns;
     at->element_bytes = (int64_t)sp_tensor_type_of(at->tensor->type)->bytes;
     at->shards = &runtime->shards[state->first_shard];
     at->shards_end = at->shards + state->shard_count;

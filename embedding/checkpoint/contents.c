@@ -1,16 +1,19 @@
 #include "embedding/checkpoint/contents.h"
 
 #include "base/alloc.h"
+#include "base/safetensors/types.h"
 #include "base/text.h"
 
 #include <string.h>
 
 static char *join(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                  bool with_role, const char *suffix)
+                  bool with_role, const char *state)
 {
     sp_text text = {0};
-    sp_text_printf(&text, "%.*s%s%s%s%s", (int)prefix_length, prefix, parameter->owner,
-                   with_role ? "." : "", with_role ? parameter->role : "", suffix);
+    sp_text_printf(&text, "%.*s%s%s%s", (int)prefix_length, prefix, parameter->owner,
+                   with_role ? "." : "", with_role ? parameter->role : "");
+    if (state)
+        sp_text_printf(&text, ".optimizer.%s", state);
     if (!text.failed)
         return text.data;
     free(text.data);
@@ -19,45 +22,40 @@ static char *join(const char *prefix, size_t prefix_length, const sp_parameter *
 
 char *sp_optimizer_key(const sp_parameter *parameter)
 {
-    return join(SP_OPTIMIZER_KEY, strlen(SP_OPTIMIZER_KEY), parameter, parameter->layer >= 0, "");
+    return join(SP_OPTIMIZER_KEY, strlen(SP_OPTIMIZER_KEY), parameter, parameter->layer >= 0, NULL);
 }
 
-char *sp_part_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                   sp_part part)
+char *sp_tensor_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
+                     const char *state)
 {
-    static const char *const suffixes[SP_PARTS] = {"", ".optimizer.sum", ".optimizer.exp_avg",
-                                                   ".optimizer.exp_avg_sq", ".optimizer.step"};
-    return join(prefix, prefix_length, parameter, part == SP_WEIGHTS || parameter->layer >= 0,
-                suffixes[part]);
+    return join(prefix, prefix_length, parameter, !state || parameter->layer >= 0, state);
 }
 
 static bool keeps(shardplan_optimizer_type optimizer, sp_part part)
 {
     if (part == SP_STEP_COUNT)
         return optimizer != SHARDPLAN_NO_OPTIMIZER;
-    return part == SP_WEIGHTS || sp_state_count(optimizer) == (part == SP_SUM ? 1 : 2);
+    return (int)part < SP_STATE + sp_state_count(optimizer);
 }
 
 static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index, sp_part part)
 {
-    static const shardplan_tensor_type stored_as[] = {[SHARDPLAN_FP32] = SHARDPLAN_TENSOR_F32,
-                                                      [SHARDPLAN_FP16] = SHARDPLAN_TENSOR_F16,
-                                                      [SHARDPLAN_BF16] = SHARDPLAN_TENSOR_BF16};
-    sp_checkpoint_tensor tensor = {.name = sp_part_name("", 0, parameter, part),
-                                   .parameter = index,
-                                   .part = part,
-                                   .type = SHARDPLAN_TENSOR_F32,
-                                   .axes = parameter->is_vector ? 1 : 2,
-                                   .shape = {parameter->rows, parameter->columns},
-                                   .source = -1};
-    if (part == SP_WEIGHTS) {
-        tensor.type = stored_as[parameter->dtype];
-    } else if (part == SP_STEP_COUNT) {
+    sp_checkpoint_tensor tensor = {.parameter = index, .part = part, .source = -1};
+    if (part == SP_STEP_COUNT) {
+        tensor.name = sp_tensor_name("", 0, parameter, SP_STEP_NAME);
         tensor.type = SHARDPLAN_TENSOR_I64;
-        tensor.axes = 0;
-    } else if (parameter->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD) {
-        tensor.axes = 1;
+        return tensor;
     }
+    const sp_state_array *state =
+        part == SP_WEIGHTS ? NULL
+                           : &sp_optimizer_kinds[parameter->optimizer.type].state[part - SP_STATE];
+    tensor.name = sp_tensor_name("", 0, parameter, state ? state->name : NULL);
+    tensor.dtype = state ? SHARDPLAN_FP32 : parameter->dtype;
+    tensor.type = sp_row_formats[tensor.dtype].file_type;
+    tensor.axes = parameter->is_vector || (state && state->per_row) ? 1 : 2;
+    tensor.shape[0] = parameter->rows;
+    tensor.shape[1] = sp_row_bytes(tensor.dtype, parameter->columns) /
+                      (int64_t)sp_tensor_type_of(tensor.type)->bytes;
     return tensor;
 }
 

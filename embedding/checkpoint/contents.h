@@ -11,15 +11,18 @@
 #define SP_RESERVED_PREFIX "shardplan."
 #define SP_VERSION_KEY SP_RESERVED_PREFIX "format_version"
 #define SP_FORMAT_VERSION "1"
+#define SP_STEP_NAME "step"
 /* Followed by a parameter's stem, it holds the optimizer's type. */
 #define SP_OPTIMIZER_KEY SP_RESERVED_PREFIX "optimizer."
 
-typedef enum { SP_WEIGHTS, SP_SUM, SP_EXP_AVG, SP_EXP_AVG_SQ, SP_STEP_COUNT, SP_PARTS } sp_part;
+/* The optimizer's state array i is part SP_STATE + i. */
+typedef enum { SP_WEIGHTS, SP_STATE, SP_STEP_COUNT = SP_STATE + SP_MAX_STATES, SP_PARTS } sp_part;
 
 typedef struct {
     char *name;
     size_t parameter;
     sp_part part;
+    shardplan_dtype dtype; /* of its rows in memory */
     shardplan_tensor_type type;
     size_t axes;
     int64_t shape[2];
@@ -41,10 +44,10 @@ void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents);
 bool sp_checkpoint_has_name(const sp_checkpoint_contents *contents, const char *name);
 
 /* Both give a text to free(), or NULL when out of memory. A stem is a table's name, or a layer's
- * with ".weight" or ".bias"; a part's name has the first `prefix_length` bytes of `prefix` before
- * it. */
+ * with ".weight" or ".bias". The tensor of the named `state`, or without one of the weights, has
+ * the first `prefix_length` bytes of `prefix` before it. */
 char *sp_optimizer_key(const sp_parameter *parameter);
-char *sp_part_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                   sp_part part);
+char *sp_tensor_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
+                     const char *state);
 
 #endif

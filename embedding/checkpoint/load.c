@@ -88,8 +88,8 @@ static shardplan_status read_steps(const loader *in, size_t parameter, const cha
                                    shardplan_error **error)
 {
     const int64_t found = shardplan_tensors_find(in->file, key), one = 1;
-    /* Only Adam's rule depends on the count. */
-    if (found < 0 && in->runtime->parameters[parameter].optimizer.type != SHARDPLAN_ADAM)
+    const shardplan_optimizer_type type = in->runtime->parameters[parameter].optimizer.type;
+    if (found < 0 && !sp_optimizer_kinds[type].needs_step_count)
         return SHARDPLAN_OK;
     size_t index;
     int64_t *steps = &in->steps[parameter];
@@ -115,32 +115,65 @@ static shardplan_status refuse_state(const loader *in, const sp_parameter *param
                    shardplan_optimizer_name(parameter->optimizer.type), what, found);
 }
 
-/* A parameter's state is there whole or not at all. `keys` has its name in the file for each part.
- */
-static shardplan_status match_state(const loader *in, sp_checkpoint_tensor *tensors, size_t count,
-                                    char *const *keys, const char *optimizer,
-                                    shardplan_error **error)
+/* A parameter's tensors, and what the file puts before their names. */
+typedef struct {
+    const sp_parameter *parameter;
+    sp_checkpoint_tensor *tensors;
+    size_t count;
+    const char *prefix;
+    size_t prefix_length;
+    const char *saved_optimizer; /* or NULL */
+    bool has_state;
+} match;
+
+/* Looks for one tensor of state, and refuses it if it is another optimizer's. */
+static shardplan_status find_state(const loader *in, match *found, const char *state,
+                                   shardplan_error **error)
 {
-    const sp_parameter *parameter = &in->runtime->parameters[tensors->parameter];
-    bool any = false, expected[SP_PARTS] = {false};
-    for (size_t i = 0; i < count; i++)
-        expected[tensors[i].part] = true;
-    for (sp_part part = SP_SUM; part < SP_PARTS; part++) {
-        if (shardplan_tensors_find(in->file, keys[part]) < 0)
-            continue;
-        if (optimizer &&
-            strcmp(optimizer, shardplan_optimizer_name(parameter->optimizer.type)) != 0)
-            return refuse_state(in, parameter, "the state of", optimizer, error);
-        if (!expected[part])
-            return refuse_state(in, parameter, "another optimizer's", keys[part], error);
-        any = true;
-    }
+    const sp_parameter *parameter = found->parameter;
+    char *key = sp_tensor_name(found->prefix, found->prefix_length, parameter, state);
+    if (!key)
+        return sp_out_of_memory(error, "a checkpoint's names");
     shardplan_status status = SHARDPLAN_OK;
-    for (sp_checkpoint_tensor *tensor = tensors + 1;
-         any && status == SHARDPLAN_OK && tensor < tensors + count; tensor++)
-        status = tensor->part == SP_STEP_COUNT
-                     ? read_steps(in, tensor->parameter, keys[tensor->part], error)
-                     : match_array(in, tensor, keys[tensor->part], error);
+    if (shardplan_tensors_find(in->file, key) >= 0) {
+        bool expected = false;
+        for (size_t i = 1; i < found->count; i++)
+            expected |= strcmp(found->tensors[i].name, key + found->prefix_length) == 0;
+        const char *saved = found->saved_optimizer;
+        if (saved && strcmp(saved, shardplan_optimizer_name(parameter->optimizer.type)) != 0)
+            status = refuse_state(in, parameter, "the state of", saved, error);
+        else if (!expected)
+            status = refuse_state(in, parameter, "another optimizer's", key, error);
+        found->has_state = true;
+    }
+    free(key);
+    return status;
+}
+
+/* A parameter's state is there whole or not at all. */
+static shardplan_status match_state(const loader *in, match *found, shardplan_error **error)
+{
+    shardplan_status status = SHARDPLAN_OK;
+    for (int type = 0; type < sp_optimizer_kind_count; type++) {
+        for (int array = 0; status == SHARDPLAN_OK && array < sp_state_count(type); array++)
+            status = find_state(in, found, sp_optimizer_kinds[type].state[array].name, error);
+    }
+    if (status == SHARDPLAN_OK)
+        status = find_state(in, found, SP_STEP_NAME, error);
+    sp_text key = {0};
+    for (size_t i = 1; found->has_state && status == SHARDPLAN_OK && i < found->count; i++) {
+        sp_checkpoint_tensor *tensor = &found->tensors[i];
+        key.length = 0;
+        sp_text_append(&key, found->prefix, found->prefix_length);
+        sp_put(&key, tensor->name);
+        if (key.failed)
+            status = sp_out_of_memory(error, "a checkpoint's names");
+        else if (tensor->part == SP_STEP_COUNT)
+            status = read_steps(in, tensor->parameter, key.data, error);
+        else
+            status = match_array(in, tensor, key.data, error);
+    }
+    free(key.data);
     return status;
 }
 
@@ -148,26 +181,19 @@ static shardplan_status match_state(const loader *in, sp_checkpoint_tensor *tens
 static shardplan_status match_parameter(const loader *in, sp_checkpoint_tensor *tensors,
                                         size_t count, shardplan_error **error)
 {
-    const sp_parameter *parameter = &in->runtime->parameters[tensors->parameter];
-    const char *key;
-    shardplan_status status = find_key(in, tensors->name, &key, error);
+    match found = {&in->runtime->parameters[tensors->parameter], tensors, .count = count};
+    shardplan_status status = find_key(in, tensors->name, &found.prefix, error);
     if (status == SHARDPLAN_OK)
-        status = match_array(in, tensors, key, error);
+        status = match_array(in, tensors, found.prefix, error);
     if (status != SHARDPLAN_OK || count == 1 || in->options.weights_only)
         return status;
-    char *keys[SP_PARTS] = {NULL}, *optimizer_key = sp_optimizer_key(parameter);
-    bool named = optimizer_key != NULL;
-    for (sp_part part = SP_SUM; named && part < SP_PARTS; part++) {
-        keys[part] = sp_part_name(key, strlen(key) - strlen(tensors->name), parameter, part);
-        named = keys[part] != NULL;
-    }
-    status = named ? match_state(in, tensors, count, keys,
-                                 shardplan_tensors_metadata(in->file, optimizer_key), error)
-                   : sp_out_of_memory(error, "a checkpoint's names");
-    for (sp_part part = SP_SUM; part < SP_PARTS; part++)
-        free(keys[part]);
+    char *optimizer_key = sp_optimizer_key(found.parameter);
+    if (!optimizer_key)
+        return sp_out_of_memory(error, "a checkpoint's names");
+    found.prefix_length = strlen(found.prefix) - strlen(tensors->name);
+    found.saved_optimizer = shardplan_tensors_metadata(in->file, optimizer_key);
     free(optimizer_key);
-    return status;
+    return match_state(in, &found, error);
 }
 
 static shardplan_status match_parameters(const loader *in, shardplan_error **error)

@@ -1,8 +1,5 @@
 #include "planner/cost/cost.h"
 
-#include "base/half.h"
-#include "planner/plan/parameters.h"
-
 /* Small collectives by which the ranks agree, and learn the sizes of messages. */
 enum { ROUTE_AGREEMENTS = 3 };
 /* In a matrix of this many caches, half of the misses also miss in the page tables. */
@@ -19,6 +16,11 @@ static bool is_trained(const sp_table *table)
     return table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
 }
 
+static double whole_row_bytes(const sp_table *table)
+{
+    return sp_mean_row_bytes(table->dtype, (double)table->columns);
+}
+
 /* A step whose rows and bags fit the cache finds them there from stage to stage. */
 static double coldness_of(const sp_model *model)
 {
@@ -26,7 +28,8 @@ static double coldness_of(const sp_model *model)
     double bytes = 0;
     for (size_t f = 0; f < plan->feature_count; f++) {
         const sp_table *table = &plan->tables[plan->feature_tables[f]];
-        const double rows = plan->pooling_factors[f] * (double)sp_dtype_bytes(table->dtype);
+        const double per_column = whole_row_bytes(table) / (double)table->columns;
+        const double rows = plan->pooling_factors[f] * per_column;
         const double bags = (model->trains ? 3 : 2) * sizeof(float); /* partial, whole, gradient */
         bytes += (double)plan->batch_size * (double)table->columns * (rows + bags);
     }
@@ -157,8 +160,7 @@ static void sum_across_columns(const sp_model *model, const sp_shape *shape, sp_
 /* The time to find one of a table's rows, and to read and write `bytes` of it. */
 static double rewrite_seconds(const sp_hardware *hardware, const sp_table *table, double bytes)
 {
-    const double whole_bytes =
-        (double)table->rows * (double)table->columns * (double)sp_dtype_bytes(table->dtype);
+    const double whole_bytes = (double)table->rows * whole_row_bytes(table);
     return hardware->seconds[SP_UPDATED_ROW] + walk_seconds(hardware, whole_bytes) +
            moved_bytes(hardware, bytes) * hardware->seconds[SP_UPDATED_BYTE];
 }
@@ -167,9 +169,9 @@ static double rewrite_seconds(const sp_hardware *hardware, const sp_table *table
 static void rewrite_rows(const sp_model *model, const sp_table *table, double named, double columns,
                          sp_cost *cost)
 {
-    const shardplan_optimizer_type type = table->optimizer.type;
-    const double state = sp_state_count(type) * (type == SHARDPLAN_ROWWISE_ADAGRAD ? 1 : columns);
-    const double bytes = columns * (double)sp_dtype_bytes(table->dtype) + state * sizeof(float);
+    const sp_state_bytes state = sp_state_bytes_of(table->optimizer.type);
+    const double bytes = sp_mean_row_bytes(table->dtype, columns) +
+                         (columns * (double)state.per_element + (double)state.per_row);
     cost->seconds[SP_COST_UPDATE] += named * rewrite_seconds(&model->hardware, table, bytes);
     cost->updated_bytes += named * bytes;
 }
@@ -180,16 +182,16 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const sp_hardware *hardware = &model->hardware;
     const double *unit = hardware->seconds;
     const double rows = (double)table->rows, width = (double)table->columns;
-    const double element = (double)sp_dtype_bytes(table->dtype);
+    const double row_bytes = sp_mean_row_bytes(table->dtype, columns);
     const bool is_split = shape->cut.column_bands > 1;
     sp_cost cost = {0};
     const demand asked = answer(model, table, shape, share, columns, &cost);
     const double reads = asked.hits / share;
-    cost.gathered_bytes = asked.hits * columns * element;
+    cost.gathered_bytes = asked.hits * row_bytes;
     cost.seconds[SP_COST_POOL] +=
         asked.lists * unit[SP_LIST] + asked.bags * unit[SP_BAG] +
         (asked.ids - asked.hits) * unit[SP_POOLED_ID] +
-        asked.hits * read_seconds(hardware, rows, reads, rows * width * element, columns * element);
+        asked.hits * read_seconds(hardware, rows, reads, rows * whole_row_bytes(table), row_bytes);
 
     /* Every copy of a replicated table changes the rows that any rank named. */
     const double copies = shape->cut.replicated ? model->plan->world_size : 1;
@@ -197,13 +199,13 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const double row_sums = SP_MIN(asked.ids, share * rows);
     if (table->max_norm > 0) {
         cost.seconds[SP_COST_POOL] += copies * asked.ids * unit[SP_SORTED_ID] +
-                                      named * rewrite_seconds(hardware, table, columns * element);
+                                      named * rewrite_seconds(hardware, table, row_bytes);
         if (is_split)
             sum_across_columns(model, shape, SP_COST_POOL, row_sums, &cost);
     }
     if (!is_trained(table))
         return cost;
-    const bool two_passes = is_split && table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD;
+    const bool two_passes = is_split && sp_optimizer_kinds[table->optimizer.type].needs_whole_rows;
     const double bags = SP_MAX(asked.whole_bags, 1);
     const double gradient_read =
         model->coldness *
@@ -277,8 +279,7 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
             plan->local_size < plan->world_size)
             cost.extras |= SP_RELAYS;
     }
-    if (cut->column_bands > 1 &&
-        (table->max_norm > 0 || table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD))
+    if (cut->column_bands > 1 && sp_needs_whole_rows(table))
         cost.extras |= SP_SUMS_ROWS;
     if (is_trained(table))
         cost.seconds[SP_COST_SPREAD] = cost.seconds[SP_COST_COMBINE];

@@ -59,7 +59,7 @@ json_t *sp_keep_if(bool complete, json_t *value)
 
 json_t *sp_choice_json(const sp_choices *choices, int value)
 {
-    const char *name = sp_choice_name(choices, value);
+    const char *name = sp_choice_of(choices, value).name;
     return name ? json_string(name) : json_integer(value);
 }
 

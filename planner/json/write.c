@@ -30,7 +30,7 @@ static void put_plain(sp_text *out, const json_t *value, const sp_key *key)
 {
     if (key->choices) {
         const int choice = sp_find_choice(key->choices, value);
-        sp_text_printf(out, "\"%s\"", sp_choice_name(key->choices, choice));
+        sp_text_printf(out, "\"%s\"", sp_choice_of(key->choices, choice).name);
     } else if (json_is_array(value)) {
         for (size_t i = 0; i < json_array_size(value); i++) {
             sp_put(out, i == 0 ? "[" : ", ");

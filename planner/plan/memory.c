@@ -1,8 +1,5 @@
 #include "planner/plan/memory.h"
 
-#include "base/half.h"
-#include "planner/plan/parameters.h"
-
 #include <math.h>
 
 /* Bytes that the step keeps beside its messages. */
@@ -27,9 +24,9 @@ static int64_t with_headroom(double bytes)
 sp_memory sp_storage_memory(shardplan_dtype dtype, shardplan_optimizer_type optimizer, int64_t rows,
                             int64_t columns)
 {
-    const int64_t state_width = sp_state_count(optimizer) * sp_state_width(optimizer, columns);
-    return (sp_memory){.weights = sp_multiply(rows, columns * (int64_t)sp_dtype_bytes(dtype)),
-                       .state = sp_multiply(rows, state_width * (int64_t)sizeof(float))};
+    const sp_state_bytes state = sp_state_bytes_of(optimizer);
+    return (sp_memory){.weights = sp_multiply(rows, sp_row_bytes(dtype, columns)),
+                       .state = sp_multiply(rows, columns * state.per_element + state.per_row)};
 }
 
 double sp_table_bytes(const sp_table *table)
@@ -49,7 +46,7 @@ static double row_visit_bytes(const shardplan_plan *plan, const sp_table *table,
     double bytes = ids * PER_SORTED_ID;
     if (optimizer != SHARDPLAN_NO_OPTIMIZER)
         bytes += table->pooling == SHARDPLAN_POOL_MAX ? ids * PER_MAX_ID : bags * PER_GRADIENT_BAG;
-    if (cut->column_bands > 1 && (renorms || optimizer == SHARDPLAN_ROWWISE_ADAGRAD))
+    if (cut->column_bands > 1 && sp_needs_whole_rows(table))
         bytes += SP_MIN(ids, rows) * sizeof(float) * 2 * (double)cut->column_bands;
     /* The dense gradient with its touched column, and two halves of an all-reduce. */
     if (cut->replicated && optimizer != SHARDPLAN_NO_OPTIMIZER)

@@ -54,8 +54,8 @@ static bool describe_layer(const shardplan_plan *plan, size_t index, bool bias, 
                           .init_min = linear ? -bound : constant,
                           .init_max = linear ? bound : constant,
                           .optimizer = plan->optimizer};
-    if (out->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD)
-        out->optimizer.type = SHARDPLAN_ADAGRAD;
+    if (sp_optimizer_kinds[plan->optimizer.type].for_layers)
+        out->optimizer.type = sp_optimizer_kinds[plan->optimizer.type].for_layers;
     return place_on_mesh(plan, layer, out);
 }
 
@@ -68,7 +68,7 @@ bool sp_list_parameters(const shardplan_plan *plan, sp_parameter **parameters, s
         ok = describe_table(&plan->tables[t], &list[listed++]);
     for (size_t l = 0; ok && l < plan->dense.layer_count; l++) {
         const sp_layer *layer = &plan->dense.layers[l];
-        if (layer->op != SHARDPLAN_LINEAR && layer->op != SHARDPLAN_LAYER_NORM)
+        if (!sp_op_has_weights(layer->op))
             continue;
         ok = describe_layer(plan, l, false, &list[listed++]);
         if (ok && layer->bias)

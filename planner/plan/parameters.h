@@ -22,17 +22,4 @@ typedef struct {
 bool sp_list_parameters(const shardplan_plan *plan, sp_parameter **parameters, size_t *count);
 void sp_parameters_destroy(sp_parameter *parameters, size_t count);
 
-/* How many fp32 arrays of state an optimizer keeps, and how wide each is. */
-static inline int sp_state_count(shardplan_optimizer_type type)
-{
-    if (type == SHARDPLAN_ADAM)
-        return 2;
-    return type == SHARDPLAN_ADAGRAD || type == SHARDPLAN_ROWWISE_ADAGRAD;
-}
-
-static inline int64_t sp_state_width(shardplan_optimizer_type type, int64_t columns)
-{
-    return type == SHARDPLAN_ROWWISE_ADAGRAD ? 1 : columns;
-}
-
 #endif

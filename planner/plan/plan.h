@@ -2,7 +2,9 @@
 #ifndef SP_PLANNER_PLAN_PLAN_H
 #define SP_PLANNER_PLAN_PLAN_H
 
+#include "base/row_format.h"
 #include "base/text.h"
+#include "planner/plan/optimizer.h"
 #include "sharders/sharders.h"
 
 #include <shardplan/plan.h>
@@ -71,6 +73,12 @@ struct shardplan_plan {
 static inline bool sp_op_has_weights(shardplan_op op)
 {
     return op == SHARDPLAN_LINEAR || op == SHARDPLAN_LAYER_NORM;
+}
+
+/* Whether the cells of a row band must exchange a number per row. */
+static inline bool sp_needs_whole_rows(const sp_table *table)
+{
+    return table->max_norm > 0 || sp_optimizer_kinds[table->optimizer.type].needs_whole_rows;
 }
 
 static inline bool sp_allows(const sp_table *table, shardplan_sharding type)

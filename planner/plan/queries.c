@@ -1,19 +1,14 @@
 #include "base/sized.h"
+#include "planner/plan/keys.h"
 #include "planner/plan/memory.h"
-
-#include <jansson.h>
 
 shardplan_status shardplan_plan_topology(const shardplan_plan *plan, shardplan_topology *out)
 {
-    const shardplan_topology topology = {
-        .world_size = plan->world_size,
-        .local_size = plan->local_size,
-        .device = plan->device,
-        .has_device = true,
+    shardplan_topology topology = {
         .memory_per_rank = plan->memory_limits,
         .memory_count = plan->memory_limits ? (size_t)plan->world_size : 0,
-        .hardware = plan->hardware,
     };
+    sp_give_scalars(sp_topology_keys, SP_ALL, plan, &topology);
     return sp_write_sized(out, &topology, sizeof topology);
 }
 
@@ -44,27 +39,19 @@ shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
     if (table >= plan->table_count)
         return SHARDPLAN_INVALID;
     const sp_table *own = &plan->tables[table];
-    const shardplan_table described = {
-        .name = own->name,
-        .num_embeddings = own->rows,
-        .embedding_dim = own->columns,
-        .dtype = own->dtype,
-        .pooling = own->pooling,
+    shardplan_table described = {
         .feature_count = own->feature_count,
         .feature_names = &plan->feature_names[own->first_feature],
         .pooling_factor = plan->pooling_factors[own->first_feature],
         .pooling_factors = &plan->pooling_factors[own->first_feature],
-        .padding_idx = SP_MAX(own->padding_row, 0),
-        .max_norm = own->max_norm,
-        .norm_type = own->norm_type,
-        .init_min = own->init_min,
-        .init_max = own->init_max,
         .optimizer = own->optimizer.type != SHARDPLAN_NO_OPTIMIZER ? &own->optimizer : NULL,
-        .description = own->description,
         .has_pooling_factor = true,
-        .has_padding_idx = own->padding_row >= 0,
         .has_init = true,
     };
+    sp_give_scalars(sp_table_keys, SP_ALL, own, &described);
+    sp_give_scalars(sp_init_keys, SP_ALL, own, &described);
+    described.has_padding_idx = own->padding_row >= 0;
+    described.padding_idx = SP_MAX(own->padding_row, 0);
     return sp_write_sized(out, &described, sizeof described);
 }
 
@@ -155,14 +142,9 @@ shardplan_status shardplan_plan_layer(const shardplan_plan *plan, size_t layer,
     if (layer >= plan->dense.layer_count)
         return SHARDPLAN_INVALID;
     const sp_layer *own = &plan->dense.layers[layer];
-    const shardplan_layer described = {.name = own->name,
-                                       .op = own->op,
-                                       .sharding = own->sharding,
-                                       .out_features = own->out_features,
-                                       .eps = own->eps,
-                                       .description = own->description,
-                                       .no_bias = sp_op_has_weights(own->op) && !own->bias,
-                                       .has_eps = own->op == SHARDPLAN_LAYER_NORM};
+    shardplan_layer described = {.sharding = own->sharding,
+                                 .no_bias = sp_op_has_weights(own->op) && !own->bias};
+    sp_give_scalars(sp_layer_keys, SP_BIT(own->op), own, &described);
     return sp_write_sized(out, &described, sizeof described);
 }
 

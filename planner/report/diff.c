@@ -1,11 +1,9 @@
 /* What changes from one plan to another. */
 #include "base/alloc.h"
-#include "base/half.h"
 #include "base/json/scalar.h"
 #include "base/sized.h"
 #include "planner/cost/fit.h"
 #include "planner/cost/tally.h"
-#include "planner/plan/parameters.h"
 #include "planner/report/format.h"
 
 #include <shardplan/explain.h>
@@ -113,10 +111,11 @@ static double bytes_to_receive(const sp_table *table, shardplan_optimizer_type s
         new_rows -= height;
         key = seek(held, key_of(old, shard.rank, band + 1, 0));
     }
-    const bool by_row = state == SHARDPLAN_ROWWISE_ADAGRAD;
-    const int states = by_row ? 0 : sp_state_count(state);
-    const double element = (double)(sp_dtype_bytes(table->dtype) + (size_t)states * sizeof(float));
-    return (double)new_elements * element + (by_row ? (double)new_rows * sizeof(float) : 0);
+    const sp_state_bytes bytes = sp_state_bytes_of(state);
+    const double width = (double)shard.columns.size;
+    const double element =
+        sp_mean_row_bytes(table->dtype, width) / width + (double)bytes.per_element;
+    return (double)new_elements * element + (double)new_rows * (double)bytes.per_row;
 }
 
 static void add_change(shardplan_diff *diff, const sp_table *table, shardplan_change_kind kind,

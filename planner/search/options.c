@@ -48,10 +48,11 @@ double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shar
         columns = sp_divide_up(columns, local);
     *count =
         floor((double)table->rows / (double)rows) * floor((double)table->columns / (double)columns);
+    const sp_memory piece = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
     /* Columns on one rank share their row-wise state. */
-    const bool shares_state = columns == 1 && table->optimizer.type == SHARDPLAN_ROWWISE_ADAGRAD;
-    return (double)sp_memory_total(sp_storage_memory(
-        table->dtype, shares_state ? SHARDPLAN_SGD : table->optimizer.type, rows, columns));
+    const int64_t shared =
+        columns == 1 ? rows * sp_state_bytes_of(table->optimizer.type).per_row : 0;
+    return (double)(sp_memory_total(piece) - shared);
 }
 
 /* 1 to 8, then 12, 16, 24, 32 and so on, and `most` itself. */

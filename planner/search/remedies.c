@@ -2,7 +2,6 @@
 #include "planner/search/state.h"
 
 #include "base/alloc.h"
-#include "base/half.h"
 #include "planner/cost/fit.h"
 #include "planner/plan/keys.h"
 #include "planner/spmd/dense_memory.h"
@@ -24,6 +23,7 @@ typedef struct {
     double limits, needed, dense;
     double shared; /* the tables that are not replicated: all that more ranks would share */
     double by_batch, by_dtype, by_optimizer, by_sharding; /* what each change would save */
+    shardplan_optimizer_type leaner;
     holding largest[LARGEST_NAMED + 1], largest_replica;
 } account;
 
@@ -73,10 +73,12 @@ static void count_table(account *sum, const shardplan_plan *one_sample, const sp
 {
     const shardplan_optimizer_type optimizer = table->optimizer.type;
     const double bytes = storage_bytes(sum, table, table->dtype, optimizer);
-    sum->by_dtype += bytes - storage_bytes(sum, table, SHARDPLAN_BF16, optimizer);
-    if (optimizer == SHARDPLAN_ADAGRAD || optimizer == SHARDPLAN_ADAM)
-        sum->by_optimizer +=
-            bytes - storage_bytes(sum, table, table->dtype, SHARDPLAN_ROWWISE_ADAGRAD);
+    const shardplan_optimizer_type leaner = sp_optimizer_kinds[optimizer].leaner;
+    sum->by_dtype += fmax(bytes - storage_bytes(sum, table, SHARDPLAN_BF16, optimizer), 0);
+    if (leaner) {
+        sum->by_optimizer += bytes - storage_bytes(sum, table, table->dtype, leaner);
+        sum->leaner = leaner;
+    }
     if (must_replicate(table) && one_sample->world_size > 1)
         count_replica(sum, one_sample, table);
     else
@@ -222,7 +224,7 @@ static void suggest_savings(const account *sum, double least, sp_text *text)
     if (sum->by_dtype > least)
         sp_text_printf(text, "; dtype fp16 or bf16 (saves %s)", sp_format_size(sum->by_dtype).text);
     if (sum->by_optimizer > least)
-        sp_text_printf(text, "; optimizer rowwise_adagrad (saves %s)",
+        sp_text_printf(text, "; optimizer %s (saves %s)", shardplan_optimizer_name(sum->leaner),
                        sp_format_size(sum->by_optimizer).text);
     if (sum->by_batch > least)
         sp_text_printf(text, "; a smaller batch_size (saves up to %s)",

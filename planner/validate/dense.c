@@ -3,9 +3,6 @@
 #include "base/alloc.h"
 #include "base/text.h"
 
-/* BLAS counts in int. */
-enum { MAX_FEATURES = INT32_MAX };
-
 static void read_mesh(const sp_node *node, int world_size, sp_dense *dense)
 {
     int64_t sizes[2] = {world_size, 1};
@@ -20,16 +17,6 @@ static void read_mesh(const sp_node *node, int world_size, sp_dense *dense)
         sp_refuse(node, "two sizes whose product is world_size, which is %d", world_size);
     dense->mesh_data = (int)sizes[0];
     dense->mesh_model = (int)sizes[1];
-}
-
-static void read_linear(const sp_node *node, sp_layer *layer)
-{
-    const unsigned allowed = SP_BIT(SHARDPLAN_DATA_PARALLEL) | SP_BIT(SHARDPLAN_ROW_WISE) |
-                             SP_BIT(SHARDPLAN_COLUMN_WISE);
-    const sp_node width = sp_member(node, "out_features"), sharding = sp_member(node, "sharding");
-    sp_read_whole(&width, 1, MAX_FEATURES, &layer->out_features);
-    if (sharding.value)
-        sp_read_sharding(&sharding, sp_layer_sharding_keys, allowed, &layer->sharding);
 }
 
 /* A checkpoint names optimizer state after a table, or after <layer>.<role>. */
@@ -54,29 +41,23 @@ static void read_layer(const sp_node *node, shardplan_plan *plan, sp_layer *laye
 {
     if (!sp_read_object(node, sp_layer_keys))
         return;
-    const sp_node name = sp_member(node, "name");
-    const sp_node bias = sp_member(node, "bias"), eps = sp_member(node, "eps");
+    const sp_node name = sp_member(node, "name"), sharding = sp_member(node, "sharding");
     int op = SHARDPLAN_RELU; /* which asks for nothing more, if the op has a fault */
     sp_read_type(node, sp_layer_keys, SP_ALL, &op);
     layer->op = (shardplan_op)op;
     layer->description = json_string_value(sp_member(node, "description").value);
     if (name.value || sp_op_has_weights(layer->op))
         sp_read_own_name(&name, plan, -1 - (int64_t)node->index, &layer->name);
-    if (!sp_op_has_weights(layer->op))
-        return;
-    if (bias.value && !json_is_boolean(bias.value))
-        sp_refuse(&bias, "true or false");
-    layer->bias = !json_is_false(bias.value);
-    check_state_name(&name, plan, layer, "weight");
+    sp_read_scalars(node, sp_layer_keys, SP_READ_EARLY, SP_BIT(op), layer);
+    if (sp_op_has_weights(layer->op))
+        check_state_name(&name, plan, layer, "weight");
     if (layer->bias)
         check_state_name(&name, plan, layer, "bias");
-    if (layer->op == SHARDPLAN_LINEAR) {
-        read_linear(node, layer);
-        return;
-    }
-    layer->eps = 1e-5;
-    if (eps.value)
-        sp_read_real(&eps, &sp_not_negative, &layer->eps);
+    sp_read_scalars(node, sp_layer_keys, SP_READ_LATE, SP_BIT(op), layer);
+    const unsigned allowed = SP_BIT(SHARDPLAN_DATA_PARALLEL) | SP_BIT(SHARDPLAN_ROW_WISE) |
+                             SP_BIT(SHARDPLAN_COLUMN_WISE);
+    if (sharding.value && op == SHARDPLAN_LINEAR)
+        sp_read_sharding(&sharding, sp_layer_sharding_keys, allowed, &layer->sharding);
 }
 
 void sp_read_dense(const sp_node *node, shardplan_plan *plan)
@@ -85,10 +66,9 @@ void sp_read_dense(const sp_node *node, shardplan_plan *plan)
     const size_t earlier_faults = node->faults->count;
     if (!sp_read_object(node, sp_dense_keys))
         return;
-    const sp_node mesh = sp_member(node, "mesh"), in_features = sp_member(node, "in_features");
-    const sp_node layers = sp_member(node, "layers");
+    const sp_node mesh = sp_member(node, "mesh"), layers = sp_member(node, "layers");
     read_mesh(&mesh, plan->world_size, dense);
-    sp_read_whole(&in_features, 1, MAX_FEATURES, &dense->in_features);
+    sp_read_scalars(node, sp_dense_keys, SP_READ_LATE, SP_ALL, dense);
     const size_t count = sp_read_list(&layers, "layers");
     dense->layers = SP_NEW(sp_layer, count);
     if (!sp_allocated(node->faults, dense->layers))

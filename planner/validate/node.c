@@ -6,15 +6,12 @@
 
 #include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 /* One for each table of the largest plan. The rest are only counted, to bound the memory. */
 enum { MAX_LISTED_FAULTS = SP_MAX_TABLES };
 enum { SHOWN_ENTRIES = 8, COMPARED_BYTES = 32 };
-
-/* The runtime computes in fp32. */
-const sp_interval sp_not_negative = {0, FLT_MAX, "a number, 0 or more"};
-const sp_interval sp_positive = {FLT_TRUE_MIN, FLT_MAX, "a number above 0"};
 
 sp_node sp_member(const sp_node *object, const char *key)
 {
@@ -196,13 +193,8 @@ static const char *nearest_key(const char *typed, const sp_key *keys)
     return nearest;
 }
 
-static bool takes(const sp_key *key, unsigned types)
-{
-    return key->only_for == 0 || (key->only_for & types);
-}
-
-/* Refuses a key that objects of these `types` do not take; `type_name` is NULL for all types. */
-static void refuse_key(const sp_node *node, const sp_key *keys, unsigned types,
+/* Refuses a key that is in none of these `groups`; `type_name` is NULL for all types. */
+static void refuse_key(const sp_node *node, const sp_key *keys, unsigned groups,
                        const char *type_name)
 {
     if (node->faults->count >= MAX_LISTED_FAULTS) {
@@ -216,12 +208,28 @@ static void refuse_key(const sp_node *node, const sp_key *keys, unsigned types,
         sp_text_printf(&words, "is an unknown key; the nearest known one is \"%s\"",
                        nearest_key(node->key, keys));
     for (const sp_key *key = keys; key->name; key++) {
-        if (takes(key, types))
+        if (sp_takes(key, groups))
             sp_text_printf(&words, "%s%s", key == keys ? "; allowed: " : ", ", key->name);
     }
     if (sp_allocated(node->faults, !words.failed))
         sp_fault_at(node, "%s", words.data);
     free(words.data);
+}
+
+static bool is_text(const json_t *value, bool with_controls)
+{
+    return json_is_string(value) &&
+           sp_is_text(json_string_value(value), json_string_length(value), with_controls);
+}
+
+static bool read_text(const sp_node *node, const char **out)
+{
+    const bool ok = is_text(node->value, true);
+    if (ok)
+        *out = json_string_value(node->value);
+    else
+        sp_refuse(node, "UTF-8 text, in quotes");
+    return ok;
 }
 
 static bool is_known(const char *name, const sp_key *keys)
@@ -248,7 +256,7 @@ bool sp_read_object(const sp_node *node, const sp_key *keys)
     }
     const sp_node description = sp_member(node, "description");
     if (description.value)
-        sp_read_text(&description, &text);
+        read_text(&description, &text);
     return true;
 }
 
@@ -261,10 +269,11 @@ bool sp_read_type(const sp_node *object, const sp_key *keys, unsigned allowed, i
     const sp_node choice = json_is_string(object->value) ? *object : sp_member(object, type->name);
     if (!sp_read_choice(&choice, type->choices, allowed, out))
         return false;
+    const sp_choice found = sp_choice_of(type->choices, *out);
     for (const sp_key *key = keys; key->name; key++) {
         const sp_node member = sp_member(object, key->name);
-        if (member.value && !takes(key, SP_BIT(*out)))
-            refuse_key(&member, keys, SP_BIT(*out), sp_choice_name(type->choices, *out));
+        if (member.value && !sp_takes(key, found.keys))
+            refuse_key(&member, keys, found.keys, found.name);
     }
     return true;
 }
@@ -286,8 +295,9 @@ bool sp_read_choice(const sp_node *node, const sp_choices *choices, unsigned all
     }
     sp_text names = {0};
     for (int value = 0; value < SP_MAX_CHOICES; value++) {
-        if (choices->names[value] && (allowed & SP_BIT(value)))
-            sp_text_printf(&names, "%s%s", names.length ? ", " : "", choices->names[value]);
+        const char *name = sp_choice_of(choices, value).name;
+        if (name && (allowed & SP_BIT(value)))
+            sp_text_printf(&names, "%s%s", names.length ? ", " : "", name);
     }
     if (sp_allocated(node->faults, !names.failed))
         sp_refuse(node, "%s", names.data);
@@ -317,6 +327,11 @@ bool sp_read_whole(const sp_node *node, int64_t min, int64_t max, int64_t *out)
 
 bool sp_read_real(const sp_node *node, const sp_interval *allowed, double *out)
 {
+    static const sp_choices infinity = {.names = {"inf"}};
+    if (allowed->or_infinite && sp_find_choice(&infinity, node->value) == 0) {
+        *out = INFINITY;
+        return true;
+    }
     const double value = json_number_value(node->value);
     if (json_is_number(node->value) && value >= allowed->min && value <= allowed->max) {
         *out = value;
@@ -328,22 +343,6 @@ bool sp_read_real(const sp_node *node, const sp_interval *allowed, double *out)
     return false;
 }
 
-static bool is_text(const json_t *value, bool with_controls)
-{
-    return json_is_string(value) &&
-           sp_is_text(json_string_value(value), json_string_length(value), with_controls);
-}
-
-bool sp_read_text(const sp_node *node, const char **out)
-{
-    const bool ok = is_text(node->value, true);
-    if (ok)
-        *out = json_string_value(node->value);
-    else
-        sp_refuse(node, "UTF-8 text, in quotes");
-    return ok;
-}
-
 bool sp_read_name(const sp_node *node, const char **out)
 {
     const bool ok = is_text(node->value, false) && json_string_length(node->value) > 0;
@@ -351,5 +350,61 @@ bool sp_read_name(const sp_node *node, const char **out)
         *out = json_string_value(node->value);
     else
         sp_refuse(node, "UTF-8 text, not empty and without control characters");
+    return ok;
+}
+
+/* A switch, a whole number or a choice. */
+static bool read_integer(const sp_node *node, const sp_key *key, const void *object, int64_t *out)
+{
+    if (key->type == SP_KEY_SWITCH) {
+        if (json_is_boolean(node->value))
+            *out = json_is_true(node->value);
+        else
+            sp_refuse(node, "true or false");
+        return json_is_boolean(node->value);
+    }
+    if (key->type == SP_KEY_CHOICE) {
+        int choice = (int)*out;
+        const bool ok = sp_read_choice(node, key->choices, SP_ALL, &choice);
+        *out = choice;
+        return ok;
+    }
+    if (key->among.size == 0)
+        return sp_read_whole(node, key->min, key->max, out);
+    const int64_t known = sp_get_whole(object, key->among), count = known > 0 ? known : SP_MAX_ROWS;
+    const bool ok = sp_read_whole(node, -count, count - 1, out);
+    *out += ok && *out < 0 ? count : 0;
+    return ok;
+}
+
+static bool read_scalar(const sp_node *node, const sp_key *key, void *object)
+{
+    const bool is_default = !node->value && !key->required;
+    if (key->type == SP_KEY_REAL) {
+        double *real = &SP_FIELD_AT(double, object, key->place);
+        *real = key->fallback;
+        return is_default || sp_read_real(node, key->interval, real);
+    }
+    if (key->type == SP_KEY_NAME || key->type == SP_KEY_TEXT) {
+        const char *unkept,
+            **text = key->place.size ? &SP_FIELD_AT(const char *, object, key->place) : &unkept;
+        return is_default || (key->type == SP_KEY_NAME ? sp_read_name : read_text)(node, text);
+    }
+    int64_t whole = (int64_t)key->fallback;
+    const bool ok = is_default || read_integer(node, key, object, &whole);
+    sp_set_whole(object, key->place, whole);
+    return ok;
+}
+
+bool sp_read_scalars(const sp_node *object, const sp_key *keys, sp_reading time, unsigned groups,
+                     void *out)
+{
+    bool ok = true;
+    for (const sp_key *key = keys; key->name; key++) {
+        if (key->type == SP_KEY_OTHER || key->reading != time || !sp_takes(key, groups))
+            continue;
+        const sp_node node = sp_member(object, key->name);
+        ok &= read_scalar(&node, key, out);
+    }
     return ok;
 }

@@ -44,17 +44,14 @@ size_t sp_read_list(const sp_node *node, const char *entries);
 
 bool sp_read_choice(const sp_node *node, const sp_choices *choices, unsigned allowed, int *out);
 bool sp_read_whole(const sp_node *node, int64_t min, int64_t max, int64_t *out);
-
-typedef struct {
-    double min, max;
-    const char *words;
-} sp_interval;
-extern const sp_interval sp_not_negative, sp_positive;
 bool sp_read_real(const sp_node *node, const sp_interval *allowed, double *out);
 
-/* Any text. It lives as long as the document. */
-bool sp_read_text(const sp_node *node, const char **out);
-/* Text that is not empty and has no control character. */
+/* Text that is not empty and has no control character. It lives as long as the document. */
 bool sp_read_name(const sp_node *node, const char **out);
+
+/* Fills the struct at `out` with an object's scalars that are read at this `time`, and that its
+ * type takes, by its `groups`. One that is absent or has a fault gets its default. */
+bool sp_read_scalars(const sp_node *object, const sp_key *keys, sp_reading time, unsigned groups,
+                     void *out);
 
 #endif

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { DEFAULT_BATCH_SIZE = 512 };
-
 static bool read_byte_count(const sp_node *node, int64_t *out)
 {
     const char *text = json_string_value(node->value);
@@ -66,47 +64,26 @@ static void read_topology(const sp_node *topology, shardplan_plan *plan)
     if (!sp_read_object(topology, sp_topology_keys))
         return;
     read_sizes(topology, plan);
-    const sp_node device = sp_member(topology, "device");
+    sp_read_scalars(topology, sp_topology_keys, SP_READ_EARLY, SP_ALL, plan);
     const sp_node memory = sp_member(topology, "memory_per_rank");
-    const sp_node hardware = sp_member(topology, "hardware");
-    int choice;
-    if (device.value && sp_read_choice(&device, &sp_devices, SP_ALL, &choice))
-        plan->device = (shardplan_device)choice;
     if (memory.value)
         read_memory_limits(&memory, plan);
-    if (hardware.value)
-        sp_read_name(&hardware, &plan->hardware);
-}
-
-static double read_setting(const sp_node *optimizer, const char *key, const sp_interval *allowed,
-                           double value)
-{
-    const sp_node node = sp_member(optimizer, key);
-    if (node.value)
-        sp_read_real(&node, allowed, &value);
-    return value;
+    sp_read_scalars(topology, sp_topology_keys, SP_READ_LATE, SP_ALL, plan);
 }
 
 void sp_read_optimizer(const sp_node *node, shardplan_optimizer *out)
 {
-    static const sp_interval decay = {0, 1 - 0x1p-53, "a number, 0 or more and below 1"};
     int type = SHARDPLAN_NO_OPTIMIZER;
     *out = (shardplan_optimizer){.size = sizeof *out};
     if (!node->value || !sp_read_object(node, sp_optimizer_keys))
         return;
-    sp_read_type(node, sp_optimizer_keys, SP_ALL, &type);
+    /* Under a type with a fault, eps is checked all the same, as most types take it. */
+    const unsigned groups = sp_read_type(node, sp_optimizer_keys, SP_ALL, &type)
+                                ? sp_optimizer_kinds[type].keys
+                                : SP_TAKES_EPS;
     out->type = (shardplan_optimizer_type)type;
-    out->has_learning_rate = true;
-    out->learning_rate = read_setting(node, "learning_rate", &sp_not_negative, 0.01);
-    if (type != SHARDPLAN_SGD) {
-        out->has_eps = true;
-        out->eps = read_setting(node, "eps", &sp_not_negative, 1e-8);
-    }
-    if (type == SHARDPLAN_ADAM) {
-        out->has_beta1 = out->has_beta2 = true;
-        out->beta1 = read_setting(node, "beta1", &decay, 0.9);
-        out->beta2 = read_setting(node, "beta2", &decay, 0.999);
-    }
+    sp_read_scalars(node, sp_optimizer_keys, SP_READ_LATE, groups, out);
+    sp_give_scalars(sp_optimizer_keys, groups, out, out); /* sets its has_ fields */
 }
 
 bool sp_read_own_name(const sp_node *node, shardplan_plan *plan, int64_t owner, const char **out)
@@ -142,17 +119,12 @@ void sp_read_plan(const sp_node *document, shardplan_plan *plan)
     if (!sp_allocated(document->faults, plan->names) || !read_version(document))
         return;
     sp_read_object(document, sp_plan_keys);
-    const sp_node schema = sp_member(document, "$schema");
     const sp_node topology = sp_member(document, "topology");
-    const sp_node batch_size = sp_member(document, "batch_size");
     const sp_node optimizer = sp_member(document, "optimizer");
     const sp_node tables = sp_member(document, "tables"), dense = sp_member(document, "dense");
-    const char *text;
-    if (schema.value)
-        sp_read_text(&schema, &text);
+    sp_read_scalars(document, sp_plan_keys, SP_READ_EARLY, SP_ALL, plan);
     read_topology(&topology, plan);
-    plan->batch_size = DEFAULT_BATCH_SIZE;
-    if (batch_size.value && !sp_read_whole(&batch_size, 1, INT64_MAX, &plan->batch_size))
+    if (!sp_read_scalars(document, sp_plan_keys, SP_READ_LATE, SP_ALL, plan))
         plan->batch_size = 1; /* so that no fault of memory follows from this one */
     sp_read_optimizer(&optimizer, &plan->optimizer);
     const bool has_no_tables =

@@ -80,14 +80,8 @@ static void read_names(const sp_node *node, shardplan_plan *plan, json_t *owners
 
 static void read_storage(const sp_node *node, const shardplan_plan *plan, sp_table *table)
 {
-    const sp_node rows = sp_member(node, "num_embeddings");
-    const sp_node columns = sp_member(node, "embedding_dim");
-    const sp_node dtype = sp_member(node, "dtype"), optimizer = sp_member(node, "optimizer");
-    int choice;
-    sp_read_whole(&rows, 1, SP_MAX_ROWS, &table->rows);
-    sp_read_whole(&columns, 1, SP_MAX_COLUMNS, &table->columns);
-    if (dtype.value && sp_read_choice(&dtype, &sp_dtypes, SP_ALL, &choice))
-        table->dtype = (shardplan_dtype)choice;
+    const sp_node optimizer = sp_member(node, "optimizer");
+    sp_read_scalars(node, sp_table_keys, SP_READ_EARLY, SP_ALL, table);
     table->optimizer = plan->optimizer;
     if (optimizer.value)
         sp_read_optimizer(&optimizer, &table->optimizer);
@@ -99,41 +93,17 @@ static void read_storage(const sp_node *node, const shardplan_plan *plan, sp_tab
                     table->rows, table->columns);
 }
 
-static void read_lookup_rules(const sp_node *node, sp_table *table)
-{
-    static const sp_choices infinity = {.names = {"inf"}};
-    static const sp_interval order = {FLT_TRUE_MIN, FLT_MAX, "\"inf\" or a number above 0"};
-    const sp_node pooling = sp_member(node, "pooling"), padding = sp_member(node, "padding_idx");
-    const sp_node max_norm = sp_member(node, "max_norm"), norm_type = sp_member(node, "norm_type");
-    int choice;
-    if (pooling.value && sp_read_choice(&pooling, &sp_poolings, SP_ALL, &choice))
-        table->pooling = (shardplan_pooling)choice;
-    const int64_t rows = table->rows > 0 ? table->rows : SP_MAX_ROWS;
-    table->padding_row = -1;
-    if (padding.value && sp_read_whole(&padding, -rows, rows - 1, &table->padding_row))
-        table->padding_row = (table->padding_row + rows) % rows;
-    if (max_norm.value)
-        sp_read_real(&max_norm, &sp_positive, &table->max_norm);
-    table->norm_type = 2;
-    if (sp_find_choice(&infinity, norm_type.value) == 0)
-        table->norm_type = INFINITY;
-    else if (norm_type.value)
-        sp_read_real(&norm_type, &order, &table->norm_type);
-}
-
 static void read_init(const sp_node *node, sp_table *table)
 {
-    static const sp_interval held[] = {
-        [SHARDPLAN_FP32] = {-FLT_MAX, FLT_MAX, "a number"},
-        [SHARDPLAN_FP16] = {-65504, 65504, "a number from -65504 to 65504, for fp16"},
-        [SHARDPLAN_BF16] = {-0x1.fep127, 0x1.fep127, "a number within 3.389e38 of 0, for bf16"}};
+    const sp_row_format *format = &sp_row_formats[table->dtype];
+    const sp_interval held = {-format->largest, format->largest, .words = format->range};
     table->init_max = sqrt(1 / (double)SP_MAX(table->rows, 1));
     table->init_min = -table->init_max;
     if (!node->value || !sp_read_object(node, sp_init_keys))
         return;
     const sp_node min = sp_member(node, "min"), max = sp_member(node, "max");
-    const bool has_min = sp_read_real(&min, &held[table->dtype], &table->init_min);
-    if (!sp_read_real(&max, &held[table->dtype], &table->init_max) || !has_min)
+    const bool has_min = sp_read_real(&min, &held, &table->init_min);
+    if (!sp_read_real(&max, &held, &table->init_max) || !has_min)
         return;
     if (table->init_max < table->init_min)
         sp_refuse(&max, "a number no less than min, which is %g", table->init_min);
@@ -151,7 +121,7 @@ static void read_table(const sp_node *node, shardplan_plan *plan, json_t *owners
     table->description = json_string_value(sp_member(node, "description").value);
     read_names(node, plan, owners);
     read_storage(node, plan, table);
-    read_lookup_rules(node, table);
+    sp_read_scalars(node, sp_table_keys, SP_READ_LATE, SP_ALL, table);
     read_pooling_factors(&factors, table->feature_count,
                          &plan->pooling_factors[table->first_feature]);
     read_init(&init, table);

@@ -1,6 +1,5 @@
 #include "tests/checkpoint/rig.h"
 
-#include "base/half.h"
 #include "base/random.h"
 #include "base/text.h"
 #include "exchange/comm.h"
@@ -10,6 +9,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 int enter_shared_folder(void **state)
@@ -52,9 +52,13 @@ shardplan_runtime *create_runtime(const char *members, ...)
     return runtime;
 }
 
-float mark_at(size_t parameter, sp_part part, int64_t row, int64_t column)
+/* The marks in version1.safetensors depend on these numbers. */
+enum { WEIGHTS, SUM, EXP_AVG, EXP_AVG_SQ, STEP_COUNT, PARTS };
+
+/* The mark of one element; any storage type holds it exactly. */
+static float mark_at(size_t parameter, int part, int64_t row, int64_t column)
 {
-    const uint64_t key = sp_random_at(parameter * SP_PARTS + part, (uint64_t)row);
+    const uint64_t key = sp_random_at(parameter * PARTS + part, (uint64_t)row);
     return (float)(sp_random_at(key, (uint64_t)column) % 255 + 1);
 }
 
@@ -64,25 +68,29 @@ static void visit_array(shardplan_runtime *runtime, const sp_stored_shard *shard
 {
     const sp_parameter *parameter = &runtime->parameters[shard->parameter];
     const shardplan_optimizer_type optimizer = parameter->optimizer.type;
-    const sp_part part = array == 0 ? SP_WEIGHTS : (sp_part)(array + (optimizer == SHARDPLAN_ADAM));
+    const int part =
+        array == 0 ? WEIGHTS : (optimizer == SHARDPLAN_ADAM ? EXP_AVG : SUM) + array - 1;
     const bool per_row = array > 0 && optimizer == SHARDPLAN_ROWWISE_ADAGRAD;
     const sp_range columns = per_row ? (sp_range){0, 1} : shard->columns;
     const shardplan_dtype dtype = array == 0 ? parameter->dtype : SHARDPLAN_FP32;
     const int64_t count = shard->rows.size * columns.size;
-    const size_t bytes = (size_t)count * sp_dtype_bytes(dtype);
+    const size_t bytes = (size_t)(shard->rows.size * sp_row_bytes(dtype, columns.size));
     void *device = array == 0 ? shard->weights : shard->state[array - 1];
     void *host = SP_TEST_NEW(char, bytes);
     assert_int_equal(shardplan_runtime_download(runtime, host, device, bytes, NULL), SHARDPLAN_OK);
+    double *values = SP_TEST_NEW(double, count);
+    sp_row_formats[dtype].decode(host, (size_t)count, values);
     for (int64_t i = 0; i < count; i++) {
         const int64_t row = shard->rows.offset + i / columns.size;
         const int64_t column = columns.offset + i % columns.size;
         const float want = zero ? 0 : mark_at(shard->parameter, part, row, column);
-        if (check && sp_load_weight(host, dtype, (size_t)i) != want)
+        if (check && values[i] != want)
             fail_msg("%s.%s, part %d: [%" PRId64 ", %" PRId64 "] is %g, want %g", parameter->owner,
-                     parameter->role, part, row, column, sp_load_weight(host, dtype, (size_t)i),
-                     want);
-        sp_store_weight(host, dtype, (size_t)i, want);
+                     parameter->role, part, row, column, values[i], want);
+        values[i] = want;
     }
+    sp_row_formats[dtype].encode(values, (size_t)count, host);
+    free(values);
     assert_int_equal(shardplan_runtime_upload(runtime, device, host, bytes, NULL), SHARDPLAN_OK);
     free(host);
 }
@@ -97,7 +105,7 @@ static void visit(shardplan_runtime *runtime, bool check, bool fresh)
     }
     for (size_t p = 0; p < runtime->parameter_count; p++) {
         const bool trained = !fresh && runtime->parameters[p].optimizer.type;
-        const int64_t steps = trained ? (int64_t)mark_at(p, SP_STEP_COUNT, 0, 0) : 0;
+        const int64_t steps = trained ? (int64_t)mark_at(p, STEP_COUNT, 0, 0) : 0;
         if (check)
             assert_int_equal(runtime->states[p].steps, steps);
         runtime->states[p].steps = steps;

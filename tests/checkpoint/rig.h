@@ -18,8 +18,6 @@ typedef enum { MARKED, MARKED_WEIGHTS_AND_FRESH_STATE } marking;
 /* Gives the weights, the state and the step counts their marks. */
 void mark(shardplan_runtime *runtime);
 void assert_marked(shardplan_runtime *runtime, marking want);
-/* The mark of one element; any storage type holds it exactly. */
-float mark_at(size_t parameter, sp_part part, int64_t row, int64_t column);
 
 /* Of a file's bytes. */
 uint64_t hash_file(const char *path);
