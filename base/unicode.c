@@ -1,79 +1,52 @@
 #include "base/unicode.h"
 
-enum { HIGH_SURROGATE = 0xd800, LOW_SURROGATE = 0xdc00, PAST_SURROGATES = 0xe000 };
+#include <errno.h>
+#include <iconv.h>
+#include <string.h>
 
-/* The first character that needs so many continuation bytes. */
-static const int32_t least[] = {0, 0x80, 0x800, 0x10000};
-
-static bool is_surrogate(int32_t character)
+/* Gives how many bytes it converted, and sets errno if not all. `out` may be NULL. */
+static size_t convert(const char *to, const char *from, const char *bytes, size_t count,
+                      sp_text *out)
 {
-    return character >= HIGH_SURROGATE && character < PAST_SURROGATES;
+    iconv_t converter = iconv_open(to, from);
+    if ((intptr_t)converter == -1)
+        return 0;
+    char *next = (char *)bytes, block[4096];
+    for (bool more = true; more;) {
+        char *end = block;
+        size_t room = sizeof block;
+        more = iconv(converter, &next, &count, &end, &room) == (size_t)-1 && errno == E2BIG;
+        if (out)
+            sp_text_append(out, block, (size_t)(end - block));
+    }
+    iconv_close(converter);
+    return (size_t)(next - bytes);
 }
 
-int32_t sp_next_character(const char **text, const char *end)
+size_t sp_utf8_length(const char *text, size_t length)
 {
-    const unsigned char lead = (unsigned char)*(*text)++;
-    if (lead < 0x80)
-        return lead;
-    const int more = (lead >= 0xc0) + (lead >= 0xe0) + (lead >= 0xf0);
-    if (more == 0 || lead >= 0xf8 || end - *text < more)
-        return -1;
-    int32_t character = lead & 0x3f >> more;
-    for (int i = 0; i < more; i++) {
-        if (((*text)[i] & 0xc0) != 0x80)
-            return -1;
-        character = character << 6 | ((*text)[i] & 0x3f);
-    }
-    if (character < least[more] || character > 0x10ffff || is_surrogate(character))
-        return -1;
-    *text += more;
-    return character;
+    size_t ascii = 0;
+    while (ascii < length && !(text[ascii] & 0x80))
+        ascii++;
+    return ascii == length ? length
+                           : ascii + convert("UTF-16", "UTF-8", text + ascii, length - ascii, NULL);
 }
 
 bool sp_is_text(const char *text, size_t length, bool with_controls)
 {
-    for (const char *end = text + length; text < end;) {
-        const int32_t character = sp_next_character(&text, end);
-        if (character < 0 || (!with_controls && sp_is_control(character)))
-            return false;
-    }
-    return true;
+    bool ok = sp_utf8_length(text, length) == length;
+    for (size_t i = 0; ok && !with_controls && i < length; i++)
+        ok = !sp_is_control(text + i);
+    return ok;
 }
 
-static size_t encode_utf8(int32_t character, char *out)
+bool sp_append_utf16(sp_text *out, const char *bytes, size_t count)
 {
-    static const int32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-    const int more = (character >= least[1]) + (character >= least[2]) + (character >= least[3]);
-    out[0] = (char)(leads[more] | character >> 6 * more);
-    for (int i = 1; i <= more; i++)
-        out[i] = (char)(0x80 | (character >> 6 * (more - i) & 0x3f));
-    return (size_t)more + 1;
+    return convert("UTF-8", "UTF-16", bytes, count, out) == count;
 }
 
-static int32_t utf16_unit(const char *bytes, bool big_endian)
+bool sp_is_between(const char *character, const char *first, const char *last)
 {
-    return (unsigned char)bytes[!big_endian] << 8 | (unsigned char)bytes[big_endian];
-}
-
-bool sp_append_utf16(sp_text *out, const char *bytes, size_t count, bool big_endian)
-{
-    char block[4096];
-    size_t used = 0;
-    for (size_t i = 0; i + 2 <= count; i += 2) {
-        int32_t character = utf16_unit(bytes + i, big_endian);
-        if (is_surrogate(character)) {
-            i += 2;
-            const int32_t low = i + 2 <= count ? utf16_unit(bytes + i, big_endian) : 0;
-            if (character >= LOW_SURROGATE || low < LOW_SURROGATE || low >= PAST_SURROGATES)
-                return false;
-            character = least[3] + ((character - HIGH_SURROGATE) << 10) + low - LOW_SURROGATE;
-        }
-        used += encode_utf8(character, block + used);
-        if (used + 4 > sizeof block) {
-            sp_text_append(out, block, used);
-            used = 0;
-        }
-    }
-    sp_text_append(out, block, used);
-    return count % 2 == 0;
+    return strncmp(character, first, strlen(first)) >= 0 &&
+           strncmp(character, last, strlen(last)) <= 0;
 }

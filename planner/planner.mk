@@ -49,7 +49,7 @@ planner_scripts = tests/planner/test_schema.py tests/tools/test_explain.py \
 TESTS += $(planner_scripts)
 EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_plan.c \
 	tests/fuzz/run tests/fuzz/seed_plan benchmarks/plan_input.py benchmarks/planner \
-	benchmarks/model-check docs/plans.md docs/sharding.md docs/plan.svg
+	benchmarks/model-check CHANGELOG.md docs/plans.md docs/sharding.md docs/plan.svg
 
 if HAVE_CMOCKA
 planner_programs = tests/base/test_base tests/sharders/test_sharders tests/planner/test_builder \

@@ -54,13 +54,13 @@ static place place_of(const char *text, const char *at)
 /* jansson's own words quote the token, which may hold anything. */
 static void put_printable(sp_text *out, const char *words)
 {
-    for (const char *c = words, *end = c + strlen(c); c < end;) {
-        const char *start = c;
-        const int32_t character = sp_next_character(&c, end);
-        if (character < 0 || sp_is_control(character))
+    const char *end = words + sp_utf8_length(words, strlen(words));
+    for (const char *c = words, *next; c < end; c = next) {
+        next = SP_MIN(sp_next_character(c), end);
+        if (sp_is_control(c))
             sp_put(out, "?");
         else
-            sp_text_append(out, start, (size_t)(c - start));
+            sp_text_append(out, c, (size_t)(next - c));
     }
 }
 
@@ -134,18 +134,19 @@ static shardplan_status parse_utf8(const char *text, size_t length, const char *
     return SHARDPLAN_OK;
 }
 
-static shardplan_status parse_utf16(const char *text, size_t length, bool big_endian,
-                                    const char *source, sp_json_guard *guard, json_t **document,
+static shardplan_status parse_utf16(const char *text, size_t length, const char *source,
+                                    sp_json_guard *guard, json_t **document,
                                     shardplan_error **error)
 {
     sp_text utf8 = {0};
     shardplan_status status;
-    if (!sp_append_utf16(&utf8, text, length, big_endian))
+    const bool converted = sp_append_utf16(&utf8, text, length);
+    if (utf8.failed || (!converted && errno == ENOMEM))
+        status = sp_out_of_memory(error, source);
+    else if (!converted)
         status =
             sp_fail(error, SHARDPLAN_INVALID,
                     "%s starts as UTF-16, but holds half a character; save it as UTF-8", source);
-    else if (utf8.failed)
-        status = sp_out_of_memory(error, source);
     else
         status = parse_utf8(utf8.data, utf8.length, source, guard, document, error);
     free(utf8.data);
@@ -171,12 +172,14 @@ shardplan_status sp_parse_object(const char *text, size_t length, const char *so
     if (length >= 4 && memmem(text, 4, "\0\0", 2))
         return sp_fail(error, SHARDPLAN_INVALID,
                        "%s is binary data or UTF-32; allowed: JSON text in UTF-8", source);
-    const bool big_endian = starts_with(text, length, "\xfe\xff");
-    if (big_endian || starts_with(text, length, "\xff\xfe"))
-        return parse_utf16(text + 2, length - 2, big_endian, source, guard, document, error);
-    /* UTF-16 without a mark shows in its first character, which JSON keeps within ASCII. */
+    if (starts_with(text, length, "\xfe\xff") || starts_with(text, length, "\xff\xfe"))
+        return parse_utf16(text, length, source, guard, document, error);
+    /* JSON starts within ASCII, so in UTF-16 one of its first two bytes is 0. */
     if (length >= 2 && memchr(text, '\0', 2))
-        return parse_utf16(text, length, text[0] == '\0', source, guard, document, error);
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "%s has a zero byte at its start, as UTF-16 without a byte-order mark has; "
+                       "allowed: UTF-8, or UTF-16 with the mark",
+                       source);
     const size_t mark = starts_with(text, length, "\xef\xbb\xbf") ? 3 : 0;
     return parse_utf8(text + mark, length - mark, source, guard, document, error);
 }

@@ -10,19 +10,22 @@
 
 void sp_put_quoted(sp_text *out, const char *string, size_t length, size_t limit)
 {
-    const char *next = string, *end = string + length;
+    const char *next = string, *end = string + length, *valid = string;
     sp_put(out, "\"");
     while (next < end && (size_t)(next - string) < limit) {
-        const char *start = next;
-        const int32_t character = sp_next_character(&next, end);
-        if (character < 0)
+        if (next >= valid)
+            valid = next + sp_utf8_length(next, (size_t)(end - next));
+        const char *start = next++;
+        while (next < valid && (*next & 0xc0) == 0x80)
+            next++;
+        if (start == valid)
             sp_text_printf(out, "\\x%02x", (unsigned char)*start);
-        else if (character == '"' || character == '\\')
+        else if (*start == '"' || *start == '\\')
             sp_text_printf(out, "\\%c", *start);
-        else if (character == '\n')
+        else if (*start == '\n')
             sp_put(out, "\\n");
-        else if (sp_is_control(character))
-            sp_text_printf(out, "\\u%04x", (unsigned)character);
+        else if (sp_is_control(start)) /* whose last byte is its number */
+            sp_text_printf(out, "\\u%04x", (unsigned char)next[-1]);
         else
             sp_text_append(out, start, (size_t)(next - start));
     }

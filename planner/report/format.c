@@ -55,14 +55,12 @@ int sp_widen_for(int width, const char *name)
 void sp_put_padded(sp_text *out, const char *name, int width)
 {
     const bool is_cut = count_characters(name) > width;
-    const char *end = name + strlen(name);
-    for (; width > (is_cut ? 3 : 0) && name < end; width--) {
+    for (; width > (is_cut ? 3 : 0) && *name; width--) {
         const char *start = name;
-        const int32_t character = sp_next_character(&name, end);
-        /* Direction overrides would reorder the rest of the line. */
-        const bool turns = (character >= 0x202a && character <= 0x202e) ||
-                           (character >= 0x2066 && character <= 0x2069);
-        if (character < 0 || sp_is_control(character) || turns)
+        name = sp_next_character(name);
+        /* Direction overrides (U+202A to U+202E, U+2066 to U+2069) would reorder the line. */
+        if (sp_is_between(start, "\xe2\x80\xaa", "\xe2\x80\xae") ||
+            sp_is_between(start, "\xe2\x81\xa6", "\xe2\x81\xa9"))
             sp_put(out, "?");
         else
             sp_text_append(out, start, (size_t)(name - start));

@@ -58,15 +58,15 @@ static int row_y(const canvas *page, int rank)
 /* At most `limit` characters, none of which XML would refuse or read as markup. */
 static void put_escaped(sp_text *out, const char *text, int limit)
 {
-    for (const char *end = text + strlen(text); text < end && limit > 0; limit--) {
+    for (; *text && limit > 0; limit--) {
         const char *start = text;
-        const int32_t character = sp_next_character(&text, end);
-        if (limit == 1 && text < end)
+        text = sp_next_character(text);
+        if (limit == 1 && *text)
             sp_put(out, "&#8230;");
-        else if (character < 0 || sp_is_control(character) || (character | 1) == 0xffff)
+        else if (sp_is_control(start) || sp_is_between(start, "\ufffe", "\uffff"))
             sp_put(out, "?");
-        else if (character < 0x80 && strchr("<>&\"'", character))
-            sp_text_printf(out, "&#%d;", character);
+        else if (strchr("<>&\"'", *start))
+            sp_text_printf(out, "&#%d;", *start);
         else
             sp_text_append(out, start, (size_t)(text - start));
     }

@@ -125,17 +125,24 @@ class Reading(commands.CommandTest):
 
     def test_encodings(self) -> None:
         text = FIXTURE.replace("copied", "👍 é")
-        for encoding in ["utf-8", "utf-16-le", "utf-16-be"]:
-            for mark in ["", "\ufeff"]:
-                with self.subTest(encoding=encoding, mark=mark):
-                    path = save((mark + text).encode(encoding))
-                    self.assertEqual(run("shardplan", "resolve", path).stdout, text)
+        for encoding, mark in [
+            ("utf-8", ""),
+            ("utf-8", "\ufeff"),
+            ("utf-16-le", "\ufeff"),
+            ("utf-16-be", "\ufeff"),
+        ]:
+            with self.subTest(encoding=encoding, mark=mark):
+                path = save((mark + text).encode(encoding))
+                self.assertEqual(run("shardplan", "resolve", path).stdout, text)
 
     def test_bad_encodings_are_named(self) -> None:
         for content, words in [
             (FIXTURE.encode().replace(b"copied", b"caf\xe9"), "line 9, column 17: the text is not"),
             (FIXTURE.encode("utf-16")[:-1], "half a character"),
             (codecs.BOM_UTF16_BE + b"\xd8\x00\x00{", "half a character"),
+            (FIXTURE.encode("utf-16-le"), "UTF-16 without a byte-order mark"),
+            (FIXTURE.encode("utf-16-be"), "UTF-16 without a byte-order mark"),
+            (codecs.BOM_UTF16_LE, "is empty"),
             (FIXTURE.encode("utf-32"), "UTF-32"),
         ]:
             self.assertIn(words, faults(content)[0])
