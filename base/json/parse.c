@@ -1,7 +1,7 @@
 #include "base/json/parse.h"
 
 #include "base/alloc.h"
-#include "base/json.h"
+#include "base/json/load.h"
 #include "base/json/scalar.h"
 #include "base/unicode.h"
 

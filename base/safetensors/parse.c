@@ -1,11 +1,14 @@
-/* Reads a header as a stream, handing jansson one short value at a time: the tree of a whole
+/* Reads a header as a stream, handing jansson one short value at a time. Given the whole header of
+ * 100,000 tables with Adam (40 MB), it takes 460 MiB on every rank where this takes 90, and a
  * hostile header could take fifty times its size. */
 #include "base/alloc.h"
 #include "base/arithmetic.h"
-#include "base/safetensors/entry.h"
+#include "base/json/load.h"
+#include "base/safetensors/file.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* An escape takes up to six bytes, so whatever is written can be read. */
@@ -109,14 +112,6 @@ static bool cut_value(parser *in, char opening, const char *otherwise)
     return in->status == SHARDPLAN_OK;
 }
 
-/* Whether a string's bytes stand for themselves, as those of most names do. */
-static bool is_plain(const char *text, size_t length)
-{
-    while (length > 0 && *text >= ' ' && *text <= '~' && *text != '\\')
-        text++, length--;
-    return length == 0;
-}
-
 static json_t *parse_cut_value(parser *in)
 {
     json_error_t fault;
@@ -133,16 +128,7 @@ static json_t *parse_cut_value(parser *in)
 
 static json_t *read_string(parser *in, const char *otherwise)
 {
-    if (!cut_value(in, '"', otherwise))
-        return NULL;
-    const char *inside = in->value.data + strlen(holder_start) + 1;
-    const size_t length = in->value.length - strlen(holder_start) - strlen("\"\"}");
-    if (!is_plain(inside, length))
-        return parse_cut_value(in);
-    json_t *text = json_stringn_nocheck(inside, length);
-    if (!text)
-        out_of_memory(in);
-    return text;
+    return cut_value(in, '"', otherwise) ? parse_cut_value(in) : NULL;
 }
 
 static void read_object(parser *in, member_reader *read_member)
@@ -212,14 +198,49 @@ static shardplan_status check_extent(const shardplan_tensors *file, const sp_ten
     return SHARDPLAN_OK;
 }
 
-static bool read_fields(parser *in, const char *name, sp_entry_fields *fields)
+typedef struct {
+    char type_name[16];
+    size_t axes;
+    int64_t shape[SP_MOST_AXES], offsets[2];
+} entry_fields;
+
+static bool read_counts(const json_t *list, size_t most, int64_t *counts)
+{
+    if (!json_is_array(list) || json_array_size(list) > most)
+        return false;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const json_t *count = json_array_get(list, i);
+        counts[i] = json_integer_value(count);
+        if (!json_is_integer(count) || counts[i] < 0)
+            return false;
+    }
+    return true;
+}
+
+/* Gives NULL, or what is wrong. */
+static const char *check_fields(const json_t *value, entry_fields *out)
+{
+    const char *type = json_string_value(json_object_get(value, "dtype"));
+    const json_t *axes = json_object_get(value, "shape");
+    const json_t *offsets = json_object_get(value, "data_offsets");
+    if (!type)
+        return "dtype must be a string";
+    if (!read_counts(axes, SP_MOST_AXES, out->shape))
+        return "shape must be a list of up to 64 whole numbers, each 0 or more";
+    if (json_array_size(offsets) != 2 || !read_counts(offsets, 2, out->offsets) ||
+        out->offsets[0] > out->offsets[1])
+        return "data_offsets must be [begin, end], with 0 <= begin <= end";
+    out->axes = json_array_size(axes);
+    (void)snprintf(out->type_name, sizeof out->type_name, "%s", type);
+    return NULL;
+}
+
+static bool read_fields(parser *in, const char *name, entry_fields *fields)
 {
     if (!cut_value(in, '{', "expected a tensor's entry"))
         return false;
-    if (sp_scan_usual_entry(in->value.data + strlen(holder_start), fields))
-        return true;
     json_t *value = parse_cut_value(in);
-    const char *fault = sp_read_entry(value, fields);
+    const char *fault = check_fields(value, fields);
     if (value && fault)
         in->status = sp_fail(in->error, SHARDPLAN_INVALID, "%s: tensor \"%s\": %s", in->file->path,
                              name, fault);
@@ -230,7 +251,7 @@ static bool read_fields(parser *in, const char *name, sp_entry_fields *fields)
 static void read_tensor(parser *in, const char *name)
 {
     shardplan_tensors *file = in->file;
-    sp_entry_fields fields;
+    entry_fields fields;
     if (!read_fields(in, name, &fields) ||
         !grow(in, &file->tensors, &file->capacity, file->count, sizeof *file->tensors))
         return;

@@ -1,5 +1,5 @@
-#ifndef SP_BASE_JSON_H
-#define SP_BASE_JSON_H
+#ifndef SP_BASE_JSON_LOAD_H
+#define SP_BASE_JSON_LOAD_H
 
 #include "base/common.h"
 
