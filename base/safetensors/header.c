@@ -2,10 +2,10 @@
 
 #include "base/alloc.h"
 #include "base/arithmetic.h"
+#include "base/json/dump.h"
 #include "base/safetensors/file.h"
 
 #include <errno.h>
-#include <jansson.h>
 #include <string.h>
 
 enum { WIDEST_ELEMENT = 8 };
@@ -99,20 +99,14 @@ static shardplan_status add_members(json_t *root, const sp_tensors_header *heade
     return status;
 }
 
-static int append(const char *bytes, size_t count, void *text)
-{
-    sp_text_append(text, bytes, count);
-    return 0;
-}
-
-static shardplan_status encode(sp_text *bytes, const json_t *root, const char *path,
+static shardplan_status encode(sp_text *bytes, json_t *root, const char *path,
                                shardplan_error **error)
 {
     static const char spaces[] = "        ";
     sp_text_append(bytes, spaces, SP_LENGTH_BYTES);
-    const int failed = json_dump_callback(root, append, bytes, JSON_COMPACT);
+    sp_put_json(bytes, json_incref(root), JSON_COMPACT);
     sp_text_append(bytes, spaces, sp_round_up(bytes->length, WIDEST_ELEMENT) - bytes->length);
-    if (failed || bytes->failed)
+    if (bytes->failed)
         return sp_out_of_memory(error, "a tensor file's header");
     const uint64_t length = bytes->length - SP_LENGTH_BYTES;
     if (length > SP_MOST_HEADER_BYTES)

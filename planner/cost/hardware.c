@@ -1,8 +1,8 @@
 #include "planner/cost/hardware.h"
 
 #include "base/alloc.h"
+#include "base/json/dump.h"
 #include "base/json/parse.h"
-#include "base/json/scalar.h"
 #include "planner/plan/guard.h"
 
 #include <string.h>
@@ -220,15 +220,16 @@ shardplan_status sp_load_hardware(const shardplan_plan *plan, sp_hardware *out,
 
 void sp_write_hardware(sp_text *text, const sp_hardware *hardware, const char *description)
 {
-    sp_text_printf(text, "{\n  \"version\": 1,\n  \"description\": \"%s\",\n", description);
-    sp_text_printf(text, "  \"base\": \"%s\",\n", hardware->base);
-    for (int unit = 0; unit < SP_UNIT_COUNT; unit++) {
+    json_t *root =
+        json_pack("{si ss ss}", "version", 1, "description", description, "base", hardware->base);
+    bool ok = true;
+    for (int unit = 0; ok && unit < SP_UNIT_COUNT; unit++) {
         const double value = from_seconds(unit, hardware->seconds[unit]);
-        sp_text_printf(text, "  \"%s\": %s,\n", units[unit].key,
-                       sp_format_decimal(SP_MAX(value, LEAST_VALUE), value < 1 ? 6 : 2).text);
+        ok = sp_set(root, units[unit].key, json_real(SP_MAX(value, LEAST_VALUE)));
     }
-    sp_text_printf(text, "  \"warm_factor\": %s,\n",
-                   sp_format_decimal(hardware->warm_factor, 2).text);
-    sp_text_printf(text, "  \"cache_bytes\": %.0f,\n  \"line_bytes\": %.0f\n}\n",
-                   hardware->cache_bytes, hardware->line_bytes);
+    ok = ok && sp_set(root, "warm_factor", json_real(hardware->warm_factor)) &&
+         sp_set(root, "cache_bytes", json_integer((json_int_t)hardware->cache_bytes)) &&
+         sp_set(root, "line_bytes", json_integer((json_int_t)hardware->line_bytes));
+    sp_put_json(text, sp_keep_if(ok, root), JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    sp_put(text, "\n");
 }

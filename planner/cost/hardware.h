@@ -47,7 +47,7 @@ shardplan_status sp_check_hardware_name(const shardplan_plan *plan, shardplan_er
 shardplan_status sp_load_hardware(const shardplan_plan *plan, sp_hardware *out,
                                   shardplan_error **error);
 
-/* Appends the profile file. `description` must need no escapes. */
+/* Appends the profile file. */
 void sp_write_hardware(sp_text *text, const sp_hardware *hardware, const char *description);
 
 #endif

@@ -39,24 +39,6 @@ json_t *sp_edit_table(json_t **document, size_t table)
     return json_array_set_new(tables, table, entry) == 0 ? entry : NULL;
 }
 
-bool sp_set(json_t *object, const char *key, json_t *value)
-{
-    return json_object_set_new_nocheck(object, key, value) == 0;
-}
-
-bool sp_append(json_t *list, json_t *value)
-{
-    return json_array_append_new(list, value) == 0;
-}
-
-json_t *sp_keep_if(bool complete, json_t *value)
-{
-    if (complete)
-        return value;
-    json_decref(value);
-    return NULL;
-}
-
 json_t *sp_choice_json(const sp_choices *choices, int value)
 {
     const char *name = sp_choice_of(choices, value).name;

@@ -4,6 +4,7 @@
 #ifndef SP_PLANNER_JSON_EDIT_H
 #define SP_PLANNER_JSON_EDIT_H
 
+#include "base/json/dump.h"
 #include "planner/plan/keys.h"
 #include "sharders/sharders.h"
 
@@ -12,12 +13,6 @@
 json_t *sp_edit_root(json_t **document);
 json_t *sp_edit_member(json_t *object, const char *key, json_t *(*make)(void));
 json_t *sp_edit_table(json_t **document, size_t table);
-
-/* Both take over `value`, also on failure. */
-bool sp_set(json_t *object, const char *key, json_t *value);
-bool sp_append(json_t *list, json_t *value);
-/* Gives `value` if `complete`, and else releases it. */
-json_t *sp_keep_if(bool complete, json_t *value);
 
 /* A choice's name, or else its number, for validation to refuse. */
 json_t *sp_choice_json(const sp_choices *choices, int value);

@@ -1,6 +1,6 @@
 /* What changes from one plan to another. */
 #include "base/alloc.h"
-#include "base/json/scalar.h"
+#include "base/json/dump.h"
 #include "base/sized.h"
 #include "planner/cost/fit.h"
 #include "planner/cost/tally.h"
@@ -296,23 +296,20 @@ static void render_text(const shardplan_diff *diff, sp_text *out)
 static void render_json(const shardplan_diff *diff, sp_text *out)
 {
     const shardplan_diff_totals *totals = &diff->totals;
-    sp_text_printf(out,
-                   "{\n  \"before_ms\": %s,\n  \"after_ms\": %s,\n  \"moved_bytes\": %" PRId64
-                   ",\n  \"warnings\": [",
-                   sp_format_decimal(totals->before_ms, 6).text,
-                   sp_format_decimal(totals->after_ms, 6).text, totals->moved_bytes);
-    for (size_t i = 0; i < totals->warning_count; i++)
-        sp_text_printf(out, "%s\n    \"%s\"", i ? "," : "", diff->warnings[i]);
-    sp_put(out, "\n  ],\n  \"tables\": [");
-    for (size_t i = 0; i < totals->change_count; i++) {
-        sp_text_printf(out, "%s\n    {\"name\": ", i ? "," : "");
-        sp_put_json_string(out, diff->changes[i].table);
-        sp_text_printf(out,
-                       ", \"change\": \"%s\", \"moved_bytes\": %" PRId64 ", \"new_optimizer\": %s}",
-                       kind_names[diff->changes[i].kind], diff->changes[i].moved_bytes,
-                       diff->changes[i].new_optimizer ? "true" : "false");
-    }
-    sp_put(out, "\n  ]\n}\n");
+    json_t *root = json_pack("{sf sf sI s[] s[]}", "before_ms", totals->before_ms, "after_ms",
+                             totals->after_ms, "moved_bytes", (json_int_t)totals->moved_bytes,
+                             "warnings", "tables");
+    bool ok = true;
+    for (size_t i = 0; ok && i < totals->warning_count; i++)
+        ok = sp_append(json_object_get(root, "warnings"), json_string(diff->warnings[i]));
+    for (const shardplan_change *change = diff->changes;
+         ok && change < diff->changes + totals->change_count; change++)
+        ok = sp_append(json_object_get(root, "tables"),
+                       json_pack("{ss ss sI sb}", "name", change->table, "change",
+                                 kind_names[change->kind], "moved_bytes",
+                                 (json_int_t)change->moved_bytes, "new_optimizer",
+                                 change->new_optimizer));
+    sp_put_json_lines(out, sp_keep_if(ok, root));
 }
 
 shardplan_status shardplan_diff_render(const shardplan_diff *diff, shardplan_format format,

@@ -1,6 +1,5 @@
 #include "planner/report/format.h"
 
-#include "base/json/scalar.h"
 #include "base/unicode.h"
 
 #include <string.h>
@@ -66,12 +65,4 @@ void sp_put_padded(sp_text *out, const char *name, int width)
             sp_text_append(out, start, (size_t)(name - start));
     }
     sp_text_printf(out, "%*s", width, is_cut ? "..." : "");
-}
-
-void sp_put_json_string(sp_text *out, const char *string)
-{
-    if (string)
-        sp_put_quoted(out, string, strlen(string), SIZE_MAX);
-    else
-        sp_put(out, "null");
 }

@@ -11,6 +11,5 @@ void sp_put_placement(sp_text *out, const shardplan_plan *plan, const sp_table *
 void sp_put_padded(sp_text *out, const char *name, int width);
 /* The column's width that shows the name, if it is not very long, and is at least `width`. */
 int sp_widen_for(int width, const char *name);
-void sp_put_json_string(sp_text *out, const char *string);
 
 #endif

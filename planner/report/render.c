@@ -1,10 +1,11 @@
 /* A report as text for people, and as JSON for programs. */
 #include "planner/report/report.h"
 
-#include "base/json/scalar.h"
+#include "base/json/dump.h"
 #include "planner/plan/memory.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 static void put_heading(const shardplan_report *report, sp_text *out)
@@ -109,86 +110,72 @@ void sp_render_text(const shardplan_report *report, sp_text *out)
         put_tables(report, out);
 }
 
-static sp_figure ms_json(double ms)
+static json_t *bytes_json(double bytes)
 {
-    return sp_format_decimal(ms, 6);
+    return bytes < 0x1p63 ? json_integer(llrint(bytes)) : json_real(bytes);
 }
 
-static void put_load_json(sp_text *out, const shardplan_load *load)
+static bool set_load(json_t *object, const shardplan_load *load)
 {
-    sp_text_printf(out,
-                   ", \"shards\": %" PRId64 ", \"memory_bytes\": %" PRId64 ", \"busy_ms\": %s, "
-                   "\"gathered_bytes\": %.0f, \"updated_bytes\": %.0f, \"host_bytes\": %.0f, "
-                   "\"network_bytes\": %.0f",
-                   load->shards, load->memory_bytes, ms_json(load->busy_ms).text,
-                   load->gathered_bytes, load->updated_bytes, load->host_bytes,
-                   load->network_bytes);
+    return sp_set(object, "shards", json_integer(load->shards)) &&
+           sp_set(object, "memory_bytes", json_integer(load->memory_bytes)) &&
+           sp_set(object, "busy_ms", json_real(load->busy_ms)) &&
+           sp_set(object, "gathered_bytes", bytes_json(load->gathered_bytes)) &&
+           sp_set(object, "updated_bytes", bytes_json(load->updated_bytes)) &&
+           sp_set(object, "host_bytes", bytes_json(load->host_bytes)) &&
+           sp_set(object, "network_bytes", bytes_json(load->network_bytes));
 }
 
-/* Starts element `index` of a list, on a line of its own. */
-static void put_element(sp_text *out, size_t index, const char *start)
+static json_t *stage_json(const shardplan_stage_cost *stage)
 {
-    sp_text_printf(out, "%s\n    %s", index ? "," : "", start);
+    return json_pack("{ss sf sf so}", "name", stage->name, "predicted_ms", stage->predicted_ms,
+                     "mean_ms", stage->mean_ms, "slowest_rank",
+                     stage->slowest_rank >= 0 ? json_integer(stage->slowest_rank) : json_null());
 }
 
-static void put_ranks_json(const shardplan_report *report, sp_text *out)
+static json_t *rank_json(const shardplan_report *report, int rank)
 {
     const shardplan_plan *plan = report->plan;
-    for (int rank = 0; rank < plan->world_size; rank++) {
-        const sp_memory *memory = &plan->memory[rank];
-        put_element(out, (size_t)rank, "{");
-        sp_text_printf(out, "\"rank\": %d, \"host\": %d", rank, rank / plan->local_size);
-        put_load_json(out, &report->ranks[rank]);
-        sp_text_printf(out,
-                       ", \"weight_bytes\": %" PRId64 ", \"state_bytes\": %" PRId64
-                       ", \"buffer_bytes\": %" PRId64 ", \"limit_bytes\": ",
-                       memory->weights, memory->state, memory->buffers);
-        if (plan->memory_limits)
-            sp_text_printf(out, "%" PRId64 "}", plan->memory_limits[rank]);
-        else
-            sp_put(out, "null}");
-    }
+    json_t *object = json_pack("{si si}", "rank", rank, "host", rank / plan->local_size);
+    const bool ok =
+        set_load(object, &report->ranks[rank]) &&
+        sp_set(object, "weight_bytes", json_integer(plan->memory[rank].weights)) &&
+        sp_set(object, "state_bytes", json_integer(plan->memory[rank].state)) &&
+        sp_set(object, "buffer_bytes", json_integer(plan->memory[rank].buffers)) &&
+        sp_set(object, "limit_bytes",
+               plan->memory_limits ? json_integer(plan->memory_limits[rank]) : json_null());
+    return sp_keep_if(ok, object);
+}
+
+static json_t *table_json(const sp_table *table, const shardplan_load *load)
+{
+    json_t *object = json_pack("{ss ss}", "name", table->name, "sharding",
+                               shardplan_sharding_name(table->directive.type));
+    const bool ok =
+        set_load(object, load) &&
+        sp_set(object, "reason", load->reason ? json_string(load->reason) : json_null());
+    return sp_keep_if(ok, object);
 }
 
 void sp_render_json(const shardplan_report *report, sp_text *out)
 {
     const shardplan_plan *plan = report->plan;
     const shardplan_summary *summary = &report->summary;
-    sp_text_printf(out,
-                   "{\n  \"predicted_ms\": %s,\n  \"lower_bound_ms\": %s,\n  \"training\": %s,\n"
-                   "  \"bottleneck\": \"%s\",\n  \"hardware\": ",
-                   ms_json(summary->predicted_ms).text, ms_json(summary->lower_bound_ms).text,
-                   summary->training ? "true" : "false", report->stages[summary->bottleneck].name);
-    sp_put_json_string(out, summary->hardware);
-    sp_put(out, ",\n  \"warnings\": [");
-    for (size_t i = 0; i < summary->warning_count; i++) {
-        put_element(out, i, "");
-        sp_put_json_string(out, shardplan_report_warning(report, i));
-    }
-    sp_put(out, "\n  ],\n  \"stages\": [");
-    for (size_t i = 0; i < summary->stage_count; i++) {
-        const shardplan_stage_cost *stage = &report->stages[i];
-        put_element(out, i, "{");
-        sp_text_printf(
-            out, "\"name\": \"%s\", \"predicted_ms\": %s, \"mean_ms\": %s, \"slowest_rank\": ",
-            stage->name, ms_json(stage->predicted_ms).text, ms_json(stage->mean_ms).text);
-        if (stage->slowest_rank >= 0)
-            sp_text_printf(out, "%d}", stage->slowest_rank);
-        else
-            sp_put(out, "null}");
-    }
-    sp_put(out, "\n  ],\n  \"ranks\": [");
-    put_ranks_json(report, out);
-    sp_put(out, "\n  ],\n  \"tables\": [");
-    for (size_t t = 0; t < plan->table_count; t++) {
-        put_element(out, t, "{\"name\": ");
-        sp_put_json_string(out, plan->tables[t].name);
-        sp_text_printf(out, ", \"sharding\": \"%s\"",
-                       shardplan_sharding_name(plan->tables[t].directive.type));
-        put_load_json(out, &report->tables[t]);
-        sp_put(out, ", \"reason\": ");
-        sp_put_json_string(out, report->tables[t].reason);
-        sp_put(out, "}");
-    }
-    sp_put(out, "\n  ]\n}\n");
+    json_t *root =
+        json_pack("{sf sf sb ss ss s[] s[] s[] s[]}", "predicted_ms", summary->predicted_ms,
+                  "lower_bound_ms", summary->lower_bound_ms, "training", summary->training,
+                  "bottleneck", report->stages[summary->bottleneck].name, "hardware",
+                  summary->hardware, "warnings", "stages", "ranks", "tables");
+    bool ok = true;
+    for (size_t i = 0; ok && i < summary->warning_count; i++)
+        ok = sp_append(json_object_get(root, "warnings"),
+                       json_string(shardplan_report_warning(report, i)));
+    for (size_t i = 0; ok && i < summary->stage_count; i++)
+        ok = sp_append(json_object_get(root, "stages"), stage_json(&report->stages[i]));
+    for (int rank = 0; ok && rank < plan->world_size; rank++)
+        ok = sp_append(json_object_get(root, "ranks"), rank_json(report, rank));
+    for (size_t t = 0; ok && t < plan->table_count; t++)
+        ok = sp_append(json_object_get(root, "tables"),
+                       table_json(&plan->tables[t], &report->tables[t]));
+    sp_put_json_lines(out, sp_keep_if(ok, root));
 }

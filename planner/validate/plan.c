@@ -1,7 +1,7 @@
 #include "planner/validate/validate.h"
 
 #include "base/alloc.h"
-#include "planner/json/edit.h"
+#include "base/json/dump.h"
 
 #include <inttypes.h>
 #include <string.h>

@@ -47,7 +47,8 @@ void bench_calibrate(tool_job *job, bench_settings settings);
 
 void bench_print_table(const shardplan_plan *plan, const bench_settings *settings,
                        const bench_result *result);
-void bench_print_json(const shardplan_plan *plan, const bench_settings *settings,
+/* False when out of memory, or where it cannot write. */
+bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings,
                       const bench_result *result);
 
 #endif

@@ -4,7 +4,7 @@ shardplan_bench_SOURCES = \
 	tools/bench/ids.c tools/bench/ids.h tools/bench/main.c tools/bench/report.c tools/bench/run.c \
 	tools/bench/calibrate.c tools/bench/verify.c
 shardplan_bench_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-shardplan_bench_LDADD = $(JOB_LIBS) -lm
+shardplan_bench_LDADD = $(JOB_LIBS) $(JANSSON_LIBS) -lm
 dist_man_MANS += man/shardplan-bench.1
 
 TESTS += tests/tools/test_bench.py tests/examples/test_torch_train.py

@@ -16,8 +16,10 @@ static void measure(tool_job *job, const bench_settings *settings, bool json)
     bench_result result;
     if (!job_load_plan(job) || !bench_run(job, settings, &result))
         return;
-    if (job->rank == 0)
-        (json ? bench_print_json : bench_print_table)(job->plan, settings, &result);
+    if (job->rank == 0 && !json)
+        bench_print_table(job->plan, settings, &result);
+    else if (job->rank == 0 && !bench_print_json(job->plan, settings, &result))
+        job_fail(job, "cannot print the results");
     if (result.wrong > 0)
         job_fail(job, "%" PRId64 " of %" PRId64 " sampled outputs differ from the scalar reference",
                  result.wrong, result.checked);

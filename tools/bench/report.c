@@ -1,6 +1,7 @@
 #include "tools/bench/bench.h"
 
 #include <inttypes.h>
+#include <jansson.h>
 #include <stdio.h>
 
 typedef struct {
@@ -59,48 +60,51 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
            result->checked);
 }
 
-static void print_json_time(const char *name, const bench_time *time)
+/* Adds the members of `more`, and releases it. */
+static bool add(json_t *object, json_t *more)
 {
-    printf("  \"%s_ms\": %.6g,\n  \"%s_quartiles_ms\": [%.6g, %.6g],\n", name, time->median, name,
-           time->lower_quartile, time->upper_quartile);
+    return json_object_update_new(object, more) == 0;
 }
 
-static void print_json_count(const char *name, int64_t count)
+static bool add_time(json_t *object, const char *name, const bench_time *time)
 {
-    printf("  \"%s\": %" PRId64 ",\n", name, count);
+    return add(object, json_pack("{s+f s+[ff]}", name, "_ms", time->median, name, "_quartiles_ms",
+                                 time->lower_quartile, time->upper_quartile));
 }
 
-void bench_print_json(const shardplan_plan *plan, const bench_settings *settings,
+static bool add_traffic(json_t *object, const char *name, traffic bytes)
+{
+    return add(object, json_pack("{s+I s+I}", name, "_exchange_bytes", (json_int_t)bytes.all, name,
+                                 "_off_host_bytes", (json_int_t)bytes.off_host));
+}
+
+bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings,
                       const bench_result *result)
 {
     const shardplan_topology topology = topology_of(plan);
-    printf("{\n");
-    print_json_time("forward", &result->forward);
-    if (settings->train)
-        print_json_time("step", &result->step);
-    if (result->gather.median > 0)
-        print_json_time("gather", &result->gather);
-    print_json_count("wrong", result->wrong);
-    print_json_count("checked", result->checked);
-    print_json_count("forward_exchange_bytes", exchanged(result, false).all);
-    print_json_count("forward_off_host_bytes", exchanged(result, false).off_host);
-    if (settings->train) {
-        print_json_count("backward_exchange_bytes", exchanged(result, true).all);
-        print_json_count("backward_off_host_bytes", exchanged(result, true).off_host);
-    }
-    print_json_count("memory_bytes", result->memory_bytes);
-    print_json_count("resident_bytes", result->resident_bytes);
-    print_json_count("lookups", result->lookups);
-    print_json_count("row_bytes", result->row_bytes);
-    print_json_count("slowest_rank", result->slowest_rank);
-    print_json_count("world_size", topology.world_size);
-    print_json_count("batch_size", shardplan_plan_batch_size(plan));
-    print_json_count("steps", settings->steps);
-    print_json_count("threads", result->threads);
-    printf("  \"device\": \"%s\",\n  \"kernels\": \"%s\",\n  \"transport\": \"%s\",\n",
-           shardplan_device_name(topology.device), result->kernels, result->transport);
-    printf("  \"stages_ms\": {");
-    for (size_t s = 0; s < result->stage_count; s++)
-        printf("%s\"%s\": %.6g", s ? ", " : "", result->stages[s].name, result->stages[s].ms);
-    printf("}\n}\n");
+    json_t *root = json_object();
+    bool ok = add_time(root, "forward", &result->forward) &&
+              (!settings->train || add_time(root, "step", &result->step)) &&
+              (result->gather.median <= 0 || add_time(root, "gather", &result->gather)) &&
+              add(root, json_pack("{sI sI}", "wrong", (json_int_t)result->wrong, "checked",
+                                  (json_int_t)result->checked)) &&
+              add_traffic(root, "forward", exchanged(result, false)) &&
+              (!settings->train || add_traffic(root, "backward", exchanged(result, true))) &&
+              add(root, json_pack("{sI sI sI sI}", "memory_bytes", (json_int_t)result->memory_bytes,
+                                  "resident_bytes", (json_int_t)result->resident_bytes, "lookups",
+                                  (json_int_t)result->lookups, "row_bytes",
+                                  (json_int_t)result->row_bytes)) &&
+              add(root, json_pack("{si si sI si si}", "slowest_rank", result->slowest_rank,
+                                  "world_size", topology.world_size, "batch_size",
+                                  (json_int_t)shardplan_plan_batch_size(plan), "steps",
+                                  settings->steps, "threads", result->threads)) &&
+              add(root, json_pack("{ss ss ss s{}}", "device",
+                                  shardplan_device_name(topology.device), "kernels",
+                                  result->kernels, "transport", result->transport, "stages_ms"));
+    for (const bench_stage *s = result->stages; ok && s < result->stages + result->stage_count; s++)
+        ok = add(json_object_get(root, "stages_ms"), json_pack("{sf}", s->name, s->ms));
+    ok = ok && json_dumpf(root, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 &&
+         puts("") >= 0;
+    json_decref(root);
+    return ok;
 }
