@@ -26,7 +26,7 @@ pkginclude_HEADERS += include/shardplan/explain.h include/shardplan/spmd.h
 
 # Every command links this.
 noinst_LTLIBRARIES += liboptions.la
-liboptions_la_SOURCES = tools/options.c tools/options.h
+liboptions_la_SOURCES = tools/options.c tools/options.h tools/plan_file.c tools/plan_file.h
 
 bin_PROGRAMS += shardplan
 shardplan_SOURCES = tools/shardplan.c tools/commands.h tools/explain.c tools/resolve.c \

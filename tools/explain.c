@@ -1,26 +1,12 @@
 /* The subcommands that describe plans. Both take a plan that is past its memory. */
 #include "tools/commands.h"
-#include "tools/options.h"
+#include "tools/plan_file.h"
 
 #include <shardplan/explain.h>
 #include <shardplan/spmd.h>
 
 #include <stdio.h>
 #include <string.h>
-
-static shardplan_status load_plan(const tool_arguments *arguments, size_t operand,
-                                  shardplan_plan **out, shardplan_error **error)
-{
-    shardplan_builder *builder = NULL;
-    shardplan_status status =
-        tool_open_builder(arguments, arguments->operands[operand], &builder, error);
-    if (status == SHARDPLAN_OK) {
-        shardplan_builder_allow_overflow(builder);
-        status = shardplan_construct_plan(builder, out, error);
-    }
-    shardplan_builder_destroy(builder);
-    return status;
-}
 
 static shardplan_format format_of(bool json)
 {
@@ -69,10 +55,10 @@ int tool_explain(int argc, char **argv)
     const bool prints_svg = svg && strcmp(svg, "-") == 0;
     if (prints_svg && json)
         return tool_wrong_usage(&command, "--json and --svg - cannot share standard output");
-    shardplan_plan *plan = NULL;
     shardplan_error *error = NULL;
     char *text = NULL;
-    load_plan(&arguments, 0, &plan, &error);
+    arguments.allow_overflow = true;
+    shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
     if (plan && schedule)
         shardplan_schedule_explain(plan, &text, &error);
     else if (plan && prints_svg)
@@ -99,12 +85,12 @@ int tool_diff(int argc, char **argv)
     const int status = tool_parse(&command, argc, argv, &arguments);
     if (status != TOOL_CONTINUE)
         return status;
-    shardplan_plan *before = NULL, *after = NULL;
     shardplan_diff *diff = NULL;
     shardplan_error *error = NULL;
     char *text = NULL;
-    load_plan(&arguments, 0, &before, &error);
-    load_plan(&arguments, 1, &after, &error);
+    arguments.allow_overflow = true;
+    shardplan_plan *before = tool_load_plan(&arguments, arguments.operands[0], &error);
+    shardplan_plan *after = tool_load_plan(&arguments, arguments.operands[1], &error);
     if (before && after && shardplan_diff_create(before, after, &diff, &error) == SHARDPLAN_OK)
         shardplan_diff_render(diff, format_of(json), &text, &error);
     print_and_destroy(text);

@@ -1,5 +1,7 @@
 #include "tools/job.h"
 
+#include "tools/plan_file.h"
+
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -171,7 +173,7 @@ bool job_load_plan(tool_job *job)
     if (job->size > 1 && strcmp(path, "-") == 0)
         job_fail(job, "standard input reaches only one rank; give the plan as a file");
     else
-        tool_load_plan(&job->arguments, path, &job->plan, &job->error);
+        job->plan = tool_load_plan(&job->arguments, path, &job->error);
     return job_agree(job);
 }
 

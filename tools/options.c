@@ -1,7 +1,9 @@
 #include "tools/options.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -39,7 +41,7 @@ int tool_finish(const tool_command *command, shardplan_error *error)
     return status;
 }
 
-bool tool_parse_whole(const char *text, int64_t min, int64_t max, int64_t *out)
+static bool parse_whole(const char *text, int64_t min, int64_t max, int64_t *out)
 {
     char *end;
     errno = 0;
@@ -71,19 +73,6 @@ static void print_flags(const char *heading, const tool_flag *flags)
     }
 }
 
-/* The flag that a word such as "--steps", "--steps=9" or "-o" names. */
-static const tool_flag *find_flag(const tool_flag *flags, const char *word)
-{
-    for (const tool_flag *flag = flags; flag && flag->name; flag++) {
-        const size_t length = strlen(flag->name);
-        if (word[1] == '-'
-                ? strcspn(word + 2, "=") == length && !strncmp(word + 2, flag->name, length)
-                : word[1] == flag->letter && word[2] == '\0')
-            return flag;
-    }
-    return NULL;
-}
-
 static int add_to_list(const tool_command *command, tool_list *list, const char *value)
 {
     const char **items =
@@ -97,57 +86,81 @@ static int add_to_list(const tool_command *command, tool_list *list, const char 
     return TOOL_CONTINUE;
 }
 
-/* Reads the flag at **word, and steps to its value if that is the next word. */
-static int read_flag(const tool_command *command, const tool_flag *flag, char ***word)
+static int set_flag(const tool_command *command, const tool_flag *flag, const char *value)
 {
-    const char *equals = strchr(**word, '=');
-    if (flag->on) {
+    if (flag->on)
         *flag->on = true;
-        return equals ? tool_wrong_usage(command, "--%s takes no value", flag->name)
-                      : TOOL_CONTINUE;
-    }
-    const char *value = equals ? equals + 1 : *++*word;
-    if (!value || !*value)
+    else if (!value || !*value)
         return tool_wrong_usage(command, "--%s needs a value, %s", flag->name, flag->value);
-    if (flag->list)
+    else if (flag->list)
         return add_to_list(command, flag->list, value);
-    if (flag->text)
+    else if (flag->text)
         *flag->text = value;
-    else if (!tool_parse_whole(value, flag->min, flag->max, flag->number))
+    else if (!parse_whole(value, flag->min, flag->max, flag->number))
         return tool_wrong_usage(
             command, "--%s is \"%s\"; allowed: a whole number from %" PRId64 " to %" PRId64,
             flag->name, value, flag->min, flag->max);
     return TOOL_CONTINUE;
 }
 
-/* Gathers the operands at the start of the words, which end with NULL. */
-static int read_words(const tool_command *command, const tool_flag *const groups[3], char **words,
+enum { MOST_FLAGS = 64, OPERAND = 1, WITHOUT_LETTER = UCHAR_MAX + 1 };
+
+/* A command's flags as getopt_long() takes them. It gives back an index of `flags`. */
+typedef struct {
+    const tool_flag *flags[WITHOUT_LETTER + MOST_FLAGS];
+    struct option options[MOST_FLAGS + 1];
+    char letters[2 * MOST_FLAGS + 3];
+    int count;
+} flag_table;
+
+static void add_flags(flag_table *table, const tool_flag *flags)
+{
+    for (const tool_flag *flag = flags; flag && flag->name; flag++) {
+        assert(table->count < MOST_FLAGS);
+        const int code = flag->letter ? (unsigned char)flag->letter : WITHOUT_LETTER + table->count;
+        table->flags[code] = flag;
+        table->options[table->count++] =
+            (struct option){flag->name, flag->on ? no_argument : required_argument, NULL, code};
+        if (flag->letter)
+            (void)sprintf(strchr(table->letters, '\0'), flag->on ? "%c" : "%c:", flag->letter);
+    }
+}
+
+/* An abbreviation is refused, as it would change its meaning when a flag is added. */
+static bool spells_out(const char *word, const tool_flag *flag)
+{
+    return word[1] == '-' ? strcspn(word + 2, "=") == strlen(flag->name) : word[2] == '\0';
+}
+
+/* Gathers the operands at the start of the words. */
+static int read_words(const tool_command *command, const flag_table *table, int argc, char **argv,
                       tool_arguments *out)
 {
-    int status = TOOL_CONTINUE;
-    bool flags_ended = false;
-    tool_list *open_list =
-        NULL; /* takes the words past the last operand, as a shell's glob gives */
-    out->operands = words;
-    for (char **word = words; status == TOOL_CONTINUE && *word; word++) {
-        const tool_flag *flag = NULL;
-        if (flags_ended || (*word)[0] != '-' || (*word)[1] == '\0') {
+    int status = TOOL_CONTINUE, code;
+    tool_list *open_list = NULL; /* takes the words past the last operand, as a glob gives */
+    out->operands = argv + 1;
+    optind = 0;
+    for (int at = 1; status == TOOL_CONTINUE &&
+                     (code = getopt_long(argc, argv, table->letters, table->options, NULL)) != -1;
+         at = optind) {
+        if (code == OPERAND) {
             if (open_list && out->operand_count == command->max_operands)
-                status = add_to_list(command, open_list, *word);
+                status = add_to_list(command, open_list, optarg);
             else
-                out->operands[out->operand_count++] = *word;
+                out->operands[out->operand_count++] = optarg;
             continue;
         }
-        for (int group = 0; !flag && group < 3; group++)
-            flag = find_flag(groups[group], *word);
-        open_list = flag ? flag->list : NULL;
-        if (flag)
-            status = read_flag(command, flag, &word);
-        else if (strcmp(*word, "--") == 0)
-            flags_ended = true;
-        else
-            status = tool_wrong_usage(command, "unknown flag %s", *word);
+        const bool has_fault = code == '?' || code == ':';
+        const tool_flag *flag = table->flags[has_fault ? (optopt > 0 ? optopt : 0) : code];
+        if (!flag || !spells_out(argv[at], flag))
+            return tool_wrong_usage(command, "unknown flag %s", argv[at]);
+        if (code == '?')
+            return tool_wrong_usage(command, "--%s takes no value", flag->name);
+        open_list = flag->list;
+        status = set_flag(command, flag, has_fault ? NULL : optarg);
     }
+    while (optind < argc)
+        out->operands[out->operand_count++] = argv[optind++];
     return status;
 }
 
@@ -190,8 +203,11 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
     const tool_flag general[] = {{"help", .help = "print this help", .letter = 'h', .on = &help},
                                  {"version", .help = "print the version", .on = &version},
                                  {0}};
-    const tool_flag *const groups[] = {command->flags, overrides, general};
-    const int status = read_words(command, groups, argv + (argc > 0), out);
+    flag_table table = {.letters = "-:"}; /* operands in their order, and no messages */
+    add_flags(&table, command->flags);
+    add_flags(&table, overrides);
+    add_flags(&table, general);
+    const int status = read_words(command, &table, argc, argv, out);
     if (status != TOOL_CONTINUE)
         return status;
     if (!help && !version)
@@ -205,40 +221,4 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
         printf("%.*s %s\n", (int)strcspn(command->name, " "), command->name, shardplan_version());
     }
     return tool_finish(command, NULL);
-}
-
-shardplan_status tool_open_builder(const tool_arguments *arguments, const char *path,
-                                   shardplan_builder **out, shardplan_error **error)
-{
-    const shardplan_status status = shardplan_builder_from_file(path, out, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    const shardplan_topology topology = {
-        .size = sizeof topology,
-        .world_size = (int)arguments->world_size,
-        .local_size = (int)arguments->local_size,
-        .device = arguments->device,
-        .has_device = arguments->has_device,
-        .memory_per_rank = arguments->memory_per_rank ? &arguments->memory_per_rank : NULL,
-        .memory_count = 1,
-    };
-    /* The builder remembers a failure of these. */
-    shardplan_builder_set_topology(*out, &topology);
-    if (arguments->batch_size)
-        shardplan_builder_set_batch_size(*out, arguments->batch_size);
-    if (arguments->max_rows)
-        shardplan_builder_limit_rows(*out, arguments->max_rows);
-    return SHARDPLAN_OK;
-}
-
-shardplan_status tool_load_plan(const tool_arguments *arguments, const char *path,
-                                shardplan_plan **out, shardplan_error **error)
-{
-    shardplan_builder *builder;
-    *out = NULL;
-    shardplan_status status = tool_open_builder(arguments, path, &builder, error);
-    if (status == SHARDPLAN_OK)
-        status = shardplan_construct_plan(builder, out, error);
-    shardplan_builder_destroy(builder);
-    return status;
 }

@@ -1,4 +1,4 @@
-/* What the commands share: their flags, the plan that they read, and their exit statuses.
+/* What the commands share: their flags and their exit statuses.
  *
  *     const tool_flag flags[] = {{"json", .help = "print JSON", .on = &json}, {0}};
  *     const tool_command command = {"shardplan-bench", "PLAN", "Times a plan.", flags, 1, 1};
@@ -49,7 +49,9 @@ typedef struct {
     int64_t world_size, local_size, memory_per_rank, batch_size;
     shardplan_device device;
     bool has_device;
-    int64_t max_rows; /* no common flag sets it, but a command may */
+    /* No common flag sets these, but a command may. */
+    int64_t max_rows;
+    bool allow_overflow;
 } tool_arguments;
 
 /* Reads the command's flags, the overriding ones, --help and --version. Gives TOOL_CONTINUE, or the
@@ -60,16 +62,8 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
 int tool_wrong_usage(const tool_command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Each takes all of `text` or fails. A real must be finite. */
-bool tool_parse_whole(const char *text, int64_t min, int64_t max, int64_t *out);
+/* Takes all of `text`, as a finite number, or fails. */
 bool tool_parse_real(const char *text, double *out);
-
-/* A builder from a plan file, or from standard input for "-", with the overriding flags applied. */
-shardplan_status tool_open_builder(const tool_arguments *arguments, const char *path,
-                                   shardplan_builder **out, shardplan_error **error);
-/* The same, then constructed. */
-shardplan_status tool_load_plan(const tool_arguments *arguments, const char *path,
-                                shardplan_plan **out, shardplan_error **error);
 
 /* Prints an error's faults, destroys it and gives the exit status. With NULL that is success,
  * unless standard output could not be written. */

@@ -1,5 +1,5 @@
 #include "tools/commands.h"
-#include "tools/options.h"
+#include "tools/plan_file.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -22,15 +22,13 @@ int tool_resolve(int argc, char **argv)
     const int status = tool_parse(&command, argc, argv, &arguments);
     if (status != TOOL_CONTINUE)
         return status;
-    shardplan_plan *plan;
     shardplan_error *error = NULL;
     char *text = NULL;
-    if (tool_load_plan(&arguments, arguments.operands[0], &plan, &error) == SHARDPLAN_OK) {
-        if (strcmp(output, "-") != 0)
-            shardplan_plan_save(plan, with_shards, output, &error);
-        else if (shardplan_plan_to_json(plan, with_shards, &text, &error) == SHARDPLAN_OK)
-            (void)fputs(text, stdout);
-    }
+    shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
+    if (plan && strcmp(output, "-") != 0)
+        shardplan_plan_save(plan, with_shards, output, &error);
+    else if (plan && shardplan_plan_to_json(plan, with_shards, &text, &error) == SHARDPLAN_OK)
+        (void)fputs(text, stdout);
     shardplan_text_destroy(text);
     shardplan_plan_destroy(plan);
     return tool_finish(&command, error);

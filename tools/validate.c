@@ -1,5 +1,5 @@
 #include "tools/commands.h"
-#include "tools/options.h"
+#include "tools/plan_file.h"
 
 #include <stdio.h>
 
@@ -36,9 +36,9 @@ int tool_validate(int argc, char **argv)
         return status;
     status = TOOL_SUCCESS;
     for (size_t i = 0; i < arguments.operand_count; i++) {
-        shardplan_plan *plan;
         shardplan_error *error = NULL;
-        if (tool_load_plan(&arguments, arguments.operands[i], &plan, &error) == SHARDPLAN_OK)
+        shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[i], &error);
+        if (plan)
             print_summary(arguments.operands[i], plan);
         shardplan_plan_destroy(plan);
         if (tool_finish(&command, error) != TOOL_SUCCESS)

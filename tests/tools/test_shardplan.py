@@ -25,6 +25,8 @@ class Shardplan(commands.CommandTest):
             ("validate", "a plan file is missing"),
             ("resolve a b", "one argument too many: b"),
             ("validate a --shards", "unknown flag --shards"),
+            ("resolve a --shard", "unknown flag --shard"),
+            ("resolve a -o=b", "unknown flag -o=b"),
             ("resolve a --shards=yes", "--shards takes no value"),
             ("resolve a -o", "--output needs a value"),
             ("resolve a --world-size 4x", '--world-size is "4x"'),

@@ -1,0 +1,11 @@
+#ifndef SP_TOOLS_PLAN_FILE_H
+#define SP_TOOLS_PLAN_FILE_H
+
+#include "tools/options.h"
+
+/* The plan in a file, or on standard input for "-", with the overriding flags applied. NULL adds to
+ * `error`. */
+shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path,
+                               shardplan_error **error);
+
+#endif
