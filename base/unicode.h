@@ -13,7 +13,7 @@ bool sp_is_text(const char *text, size_t length, bool with_controls);
  * EINVAL at half a character. */
 bool sp_append_utf16(sp_text *out, const char *bytes, size_t count);
 
-/* These take a character of valid UTF-8. Some byte must follow it, such as a NUL. */
+/* These take a character in a text that ends in a NUL. */
 static inline const char *sp_next_character(const char *character)
 {
     while ((*++character & 0xc0) == 0x80)

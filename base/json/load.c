@@ -2,7 +2,7 @@
  * that was a closing quote, it then overruns the buffer: under `ulimit -v`, a 4 MiB string is a
  * segmentation fault (github.com/akheron/jansson/issues/362). So it first reads a member of our
  * own, whose string is longer than any other token, and which is closed only if the buffer grew. */
-#include "base/json/load.h"
+#include "base/json/parse.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,8 +1,7 @@
 #include "base/json/parse.h"
 
 #include "base/alloc.h"
-#include "base/json/load.h"
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 #include "base/unicode.h"
 
 #include <errno.h>
@@ -54,13 +53,13 @@ static place place_of(const char *text, const char *at)
 /* jansson's own words quote the token, which may hold anything. */
 static void put_printable(sp_text *out, const char *words)
 {
-    const char *end = words + sp_utf8_length(words, strlen(words));
-    for (const char *c = words, *next; c < end; c = next) {
-        next = SP_MIN(sp_next_character(c), end);
-        if (sp_is_control(c))
+    for (const char *c = words; *c;) {
+        const size_t valid = sp_utf8_length(c, (size_t)(sp_next_character(c) - c));
+        if (valid == 0 || sp_is_control(c))
             sp_put(out, "?");
         else
-            sp_text_append(out, c, (size_t)(next - c));
+            sp_text_append(out, c, valid);
+        c += SP_MAX(valid, 1);
     }
 }
 

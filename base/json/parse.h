@@ -20,4 +20,9 @@ shardplan_status sp_parse_object_file(const char *path, sp_json_guard *guard, js
 /* What messages call that file. */
 const char *sp_source_name(const char *path);
 
+/* json_loadb(), made safe against a failed allocation; it then gives NULL with errno at ENOMEM.
+ * `longest_token` is in bytes of the text. Of a fault's place, only `position` holds. */
+json_t *sp_load_json(const char *text, size_t length, size_t longest_token, size_t flags,
+                     json_error_t *fault);
+
 #endif

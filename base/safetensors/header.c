@@ -2,7 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/arithmetic.h"
-#include "base/json/dump.h"
+#include "base/json/write.h"
 #include "base/safetensors/file.h"
 
 #include <errno.h>

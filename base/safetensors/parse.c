@@ -1,9 +1,9 @@
-/* Reads a header as a stream, handing jansson one short value at a time. Given the whole header of
- * 100,000 tables with Adam (40 MB), it takes 460 MiB on every rank where this takes 90, and a
- * hostile header could take fifty times its size. */
+/* Cuts a header into names and entries, for jansson to read one at a time. The tree of a whole
+ * header is too large to hold on every rank: 460 MiB for 100,000 tables with Adam, where this takes
+ * 130, and up to fifty times its size for a hostile one. */
+#include "base/json/parse.h"
 #include "base/alloc.h"
 #include "base/arithmetic.h"
-#include "base/json/load.h"
 #include "base/safetensors/file.h"
 
 #include <errno.h>
@@ -12,18 +12,14 @@
 #include <string.h>
 
 /* An escape takes up to six bytes, so whatever is written can be read. */
-enum { MOST_STRING_BYTES = 8 * SP_MOST_TEXT_BYTES, MOST_ENTRY_BYTES = 1 << 16, END = -1 };
-
-static const char holder_start[] = "{\"\":";
+enum { MOST_STRING_BYTES = 8 * SP_MOST_TEXT_BYTES, MOST_ENTRY_BYTES = 1 << 16 };
 
 typedef struct {
     shardplan_tensors *file;
     shardplan_error **error;
     shardplan_status status; /* the first failure, after which the header reads as ended */
-    int64_t at;              /* in the file */
+    const char *text, *at;   /* it ends in a NUL */
     sp_text value;
-    size_t used, filled;
-    unsigned char buffer[1 << 14];
 } parser;
 
 typedef void member_reader(parser *in, const char *key);
@@ -32,8 +28,8 @@ static void refuse(parser *in, const char *reason)
 {
     if (in->status == SHARDPLAN_OK)
         in->status = sp_fail(in->error, SHARDPLAN_INVALID,
-                             "%s: the safetensors header is damaged at byte %" PRId64 ": %s",
-                             in->file->path, in->at, reason);
+                             "%s: the safetensors header is damaged at byte %td: %s",
+                             in->file->path, SP_LENGTH_BYTES + in->at - in->text, reason);
 }
 
 static void out_of_memory(parser *in)
@@ -42,82 +38,58 @@ static void out_of_memory(parser *in)
         in->status = sp_out_of_memory(in->error, "a tensor file's header");
 }
 
-static int peek(parser *in)
+static bool comes_next(parser *in, const char *wanted)
 {
-    const int64_t left = in->file->data_start - in->at;
-    if (in->status == SHARDPLAN_OK && in->used == in->filled && left > 0) {
-        in->used = 0;
-        in->filled = SP_MIN((size_t)left, sizeof in->buffer);
-        in->status = sp_tensors_read_bytes(in->file, in->at, in->filled, in->buffer, in->error);
+    in->at += strspn(in->at, " \t\r\n");
+    return in->status == SHARDPLAN_OK && strncmp(in->at, wanted, strlen(wanted)) == 0;
+}
+
+static bool accept(parser *in, const char *wanted)
+{
+    const bool found = comes_next(in, wanted);
+    in->at += found ? strlen(wanted) : 0;
+    return found;
+}
+
+/* Steps past a string or an object. */
+static void skip_value(parser *in)
+{
+    const char *start = in->at;
+    const ptrdiff_t most_bytes = *start == '{' ? MOST_ENTRY_BYTES : MOST_STRING_BYTES;
+    bool quoted = false, escaped = false;
+    for (int depth = 0; in->status == SHARDPLAN_OK && (in->at == start || quoted || depth > 0);
+         in->at++) {
+        const char next = *in->at;
+        if (next == '\0' || in->at - start == most_bytes) {
+            refuse(in, next ? "a tensor's entry is over 64 KiB, or a string over 16 MiB"
+                            : "it ends inside a value");
+            return;
+        }
+        depth += quoted ? 0 : (next == '{') - (next == '}');
+        quoted = quoted != (next == '"' && !escaped);
+        escaped = quoted && next == '\\' && !escaped;
     }
-    return in->status == SHARDPLAN_OK && left > 0 ? in->buffer[in->used] : END;
 }
 
-static void advance(parser *in)
+/* The value that comes next. Unless it starts with `opening` it is refused as `otherwise`. */
+static json_t *read_value(parser *in, const char *opening, const char *otherwise)
 {
-    in->used++;
-    in->at++;
-}
-
-static int peek_past_spaces(parser *in)
-{
-    int next;
-    while ((next = peek(in)) == ' ' || next == '\n' || next == '\r' || next == '\t')
-        advance(in);
-    return next;
-}
-
-static bool accept(parser *in, char wanted)
-{
-    if (peek_past_spaces(in) != wanted)
-        return false;
-    advance(in);
-    return true;
-}
-
-/* Copies the value that comes next, as the only member of an object. Unless it starts with
- * `opening` it is refused as `otherwise`. */
-static bool cut_value(parser *in, char opening, const char *otherwise)
-{
-    const size_t most_bytes = opening == '{' ? MOST_ENTRY_BYTES : MOST_STRING_BYTES;
-    if (peek_past_spaces(in) != opening)
+    if (!comes_next(in, opening))
         refuse(in, otherwise);
+    const char *start = in->at;
+    skip_value(in);
+    if (in->status != SHARDPLAN_OK)
+        return NULL;
     in->value.length = 0;
-    sp_text_append(&in->value, holder_start, strlen(holder_start));
-    bool quoted = false, escaped = false, open = true;
-    int depth = 0;
-    while (open) {
-        const int first = peek(in);
-        if (first == END || first == '\0') {
-            refuse(in, "it ends inside a value");
-            return false;
-        }
-        const size_t from = in->used;
-        for (; open && in->used < in->filled && in->buffer[in->used]; advance(in)) {
-            const int next = in->buffer[in->used];
-            depth += quoted ? 0 : (next == '{') - (next == '}');
-            quoted = quoted != (next == '"' && !escaped);
-            escaped = quoted && next == '\\' && !escaped;
-            open = quoted || depth > 0;
-        }
-        sp_text_append(&in->value, (const char *)&in->buffer[from], in->used - from);
-        if (in->value.length > most_bytes) {
-            refuse(in, "a tensor's entry is over 64 KiB, or a string over 16 MiB");
-            return false;
-        }
-    }
-    sp_text_append(&in->value, "}", 1);
-    if (in->value.failed)
-        out_of_memory(in);
-    return in->status == SHARDPLAN_OK;
-}
-
-static json_t *parse_cut_value(parser *in)
-{
+    sp_put(&in->value, "{\"\":"); /* sp_load_json() guards only objects */
+    sp_text_append(&in->value, start, (size_t)(in->at - start));
+    sp_put(&in->value, "}");
     json_error_t fault;
-    json_t *holder = sp_load_json(in->value.data, in->value.length, in->value.length,
-                                  JSON_REJECT_DUPLICATES, &fault);
-    if (!holder && errno == ENOMEM)
+    json_t *holder = in->value.failed
+                         ? NULL
+                         : sp_load_json(in->value.data, in->value.length, in->value.length,
+                                        JSON_REJECT_DUPLICATES, &fault);
+    if (in->value.failed || (!holder && errno == ENOMEM))
         out_of_memory(in);
     else if (!holder)
         refuse(in, fault.text);
@@ -126,26 +98,21 @@ static json_t *parse_cut_value(parser *in)
     return value;
 }
 
-static json_t *read_string(parser *in, const char *otherwise)
-{
-    return cut_value(in, '"', otherwise) ? parse_cut_value(in) : NULL;
-}
-
 static void read_object(parser *in, member_reader *read_member)
 {
-    if (!accept(in, '{'))
+    if (!accept(in, "{"))
         refuse(in, "expected '{'");
-    if (accept(in, '}'))
+    if (accept(in, "}"))
         return;
     do {
-        json_t *key = read_string(in, "expected a name in quotes");
-        if (key && accept(in, ':'))
+        json_t *key = read_value(in, "\"", "expected a name in quotes");
+        if (key && accept(in, ":"))
             read_member(in, json_string_value(key));
         else
             refuse(in, "expected ':'");
         json_decref(key);
-    } while (accept(in, ','));
-    if (!accept(in, '}'))
+    } while (accept(in, ","));
+    if (!accept(in, "}"))
         refuse(in, "expected ',' or '}'");
 }
 
@@ -164,7 +131,7 @@ static bool grow(parser *in, void *array, size_t *capacity, size_t count, size_t
 static void read_metadata_text(parser *in, const char *key)
 {
     shardplan_tensors *file = in->file;
-    json_t *value = read_string(in, "metadata values must be strings");
+    json_t *value = read_value(in, "\"", "metadata values must be strings");
     if (value && grow(in, &file->metadata, &file->metadata_capacity, file->metadata_count,
                       sizeof *file->metadata)) {
         const sp_metadata_entry entry = {strdup(key), strdup(json_string_value(value))};
@@ -198,12 +165,6 @@ static shardplan_status check_extent(const shardplan_tensors *file, const sp_ten
     return SHARDPLAN_OK;
 }
 
-typedef struct {
-    char type_name[16];
-    size_t axes;
-    int64_t shape[SP_MOST_AXES], offsets[2];
-} entry_fields;
-
 static bool read_counts(const json_t *list, size_t most, int64_t *counts)
 {
     if (!json_is_array(list) || json_array_size(list) > most)
@@ -217,78 +178,72 @@ static bool read_counts(const json_t *list, size_t most, int64_t *counts)
     return true;
 }
 
-/* Gives NULL, or what is wrong. */
-static const char *check_fields(const json_t *value, entry_fields *out)
+/* Leaves the name and the shape of *out to the caller. Gives NULL, or what is wrong. */
+static const char *read_fields(const json_t *value, int64_t shape[SP_MOST_AXES],
+                               sp_tensor_entry *out)
 {
     const char *type = json_string_value(json_object_get(value, "dtype"));
-    const json_t *axes = json_object_get(value, "shape");
-    const json_t *offsets = json_object_get(value, "data_offsets");
+    const json_t *axes = json_object_get(value, "shape"),
+                 *offsets = json_object_get(value, "data_offsets");
+    int64_t ends[2];
     if (!type)
         return "dtype must be a string";
-    if (!read_counts(axes, SP_MOST_AXES, out->shape))
+    if (!read_counts(axes, SP_MOST_AXES, shape))
         return "shape must be a list of up to 64 whole numbers, each 0 or more";
-    if (json_array_size(offsets) != 2 || !read_counts(offsets, 2, out->offsets) ||
-        out->offsets[0] > out->offsets[1])
+    if (json_array_size(offsets) != 2 || !read_counts(offsets, 2, ends) || ends[0] > ends[1])
         return "data_offsets must be [begin, end], with 0 <= begin <= end";
-    out->axes = json_array_size(axes);
+    *out = (sp_tensor_entry){.axes = json_array_size(axes),
+                             .begin = ends[0],
+                             .end = ends[1],
+                             .type = sp_tensor_type_named(type)};
+    out->elements = sp_shape_elements(out->axes, shape);
     (void)snprintf(out->type_name, sizeof out->type_name, "%s", type);
     return NULL;
-}
-
-static bool read_fields(parser *in, const char *name, entry_fields *fields)
-{
-    if (!cut_value(in, '{', "expected a tensor's entry"))
-        return false;
-    json_t *value = parse_cut_value(in);
-    const char *fault = check_fields(value, fields);
-    if (value && fault)
-        in->status = sp_fail(in->error, SHARDPLAN_INVALID, "%s: tensor \"%s\": %s", in->file->path,
-                             name, fault);
-    json_decref(value);
-    return !fault;
 }
 
 static void read_tensor(parser *in, const char *name)
 {
     shardplan_tensors *file = in->file;
-    entry_fields fields;
-    if (!read_fields(in, name, &fields) ||
-        !grow(in, &file->tensors, &file->capacity, file->count, sizeof *file->tensors))
+    sp_tensor_entry tensor;
+    int64_t shape[SP_MOST_AXES];
+    json_t *value = read_value(in, "{", "expected a tensor's entry");
+    const char *fault = read_fields(value, shape, &tensor);
+    if (value && fault)
+        in->status =
+            sp_fail(in->error, SHARDPLAN_INVALID, "%s: tensor \"%s\": %s", file->path, name, fault);
+    json_decref(value);
+    if (fault || !grow(in, &file->tensors, &file->capacity, file->count, sizeof *file->tensors))
         return;
-    sp_tensor_entry *tensor = &file->tensors[file->count++];
-    *tensor =
-        (sp_tensor_entry){.name = strdup(name),
-                          .name_length = strlen(name),
-                          .axes = fields.axes,
-                          .shape = sp_duplicate(fields.shape, fields.axes, sizeof *fields.shape),
-                          .elements = sp_shape_elements(fields.axes, fields.shape),
-                          .begin = fields.offsets[0],
-                          .end = fields.offsets[1],
-                          .type = sp_tensor_type_named(fields.type_name)};
-    memcpy(tensor->type_name, fields.type_name, strlen(fields.type_name) + 1);
-    if (tensor->name && tensor->shape)
-        in->status = check_extent(file, tensor, in->error);
+    tensor.name = strdup(name);
+    tensor.name_length = strlen(name);
+    tensor.shape = sp_duplicate(shape, tensor.axes, sizeof *shape);
+    file->tensors[file->count++] = tensor;
+    if (tensor.name && tensor.shape)
+        in->status = check_extent(file, &tensor, in->error);
     else
         out_of_memory(in);
 }
 
 static void read_entry(parser *in, const char *name)
 {
-    if (strcmp(name, SP_METADATA_KEY) != 0) {
+    if (strcmp(name, SP_METADATA_KEY) != 0)
         read_tensor(in, name);
-    } else if (!accept(in, 'n')) {
+    else if (!accept(in, "null"))
         read_object(in, read_metadata_text);
-    } else if (!accept(in, 'u') || !accept(in, 'l') || !accept(in, 'l')) {
-        refuse(in, "expected an object or null");
-    }
 }
 
 shardplan_status sp_parse_tensors_header(shardplan_tensors *file, shardplan_error **error)
 {
-    parser in = {.file = file, .error = error, .at = SP_LENGTH_BYTES};
+    const size_t length = (size_t)file->data_start - SP_LENGTH_BYTES;
+    char *text = SP_NEW(char, length + 1);
+    if (!text)
+        return sp_out_of_memory(error, "a tensor file's header");
+    parser in = {file, error, sp_tensors_read_bytes(file, SP_LENGTH_BYTES, length, text, error),
+                 text, .at = text};
     read_object(&in, read_entry);
-    if (peek_past_spaces(&in) != END)
+    if (comes_next(&in, "") && in.at < text + length)
         refuse(&in, "only spaces may follow the closing '}'");
     free(in.value.data);
+    free(text);
     return in.status;
 }

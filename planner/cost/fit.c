@@ -1,7 +1,7 @@
 #include "planner/cost/fit.h"
 
 #include "base/alloc.h"
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 #include "planner/spmd/dense_memory.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "planner/cost/hardware.h"
 
 #include "base/alloc.h"
-#include "base/json/dump.h"
 #include "base/json/parse.h"
+#include "base/json/write.h"
 #include "planner/plan/guard.h"
 
 #include <string.h>

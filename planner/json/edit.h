@@ -4,7 +4,7 @@
 #ifndef SP_PLANNER_JSON_EDIT_H
 #define SP_PLANNER_JSON_EDIT_H
 
-#include "base/json/dump.h"
+#include "base/json/write.h"
 #include "planner/plan/keys.h"
 #include "sharders/sharders.h"
 

@@ -1,8 +1,8 @@
 /* Writes a plan's document in one form, whatever way it was typed: keys in a fixed order, choices
  * by their own names, no nulls, and a table or layer on a line or a few. */
+#include "base/json/write.h"
 #include "base/alloc.h"
 #include "base/atomic_file.h"
-#include "base/json/scalar.h"
 #include "base/unicode.h"
 #include "planner/cost/hardware.h"
 #include "planner/json/edit.h"

@@ -2,7 +2,7 @@
 #include "planner/plan/plan.h"
 
 #include "base/alloc.h"
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * do to the step, with every other table left in place. */
 #include "planner/report/report.h"
 
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 #include "planner/plan/memory.h"
 
 #include <inttypes.h>

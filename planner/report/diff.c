@@ -1,6 +1,6 @@
 /* What changes from one plan to another. */
 #include "base/alloc.h"
-#include "base/json/dump.h"
+#include "base/json/write.h"
 #include "base/sized.h"
 #include "planner/cost/fit.h"
 #include "planner/cost/tally.h"

@@ -1,7 +1,7 @@
 /* A report as text for people, and as JSON for programs. */
 #include "planner/report/report.h"
 
-#include "base/json/dump.h"
+#include "base/json/write.h"
 #include "planner/plan/memory.h"
 
 #include <inttypes.h>

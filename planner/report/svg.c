@@ -3,7 +3,7 @@
 #include "planner/report/report.h"
 
 #include "base/alloc.h"
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 #include "base/unicode.h"
 #include "planner/spmd/dense_memory.h"
 

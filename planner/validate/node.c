@@ -1,7 +1,7 @@
 #include "planner/validate/node.h"
 
 #include "base/alloc.h"
-#include "base/json/scalar.h"
+#include "base/json/write.h"
 #include "base/unicode.h"
 
 #include <float.h>

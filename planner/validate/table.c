@@ -1,7 +1,7 @@
 #include "planner/validate/validate.h"
 
 #include "base/alloc.h"
-#include "base/json/dump.h"
+#include "base/json/write.h"
 #include "planner/plan/memory.h"
 
 #include <float.h>

@@ -63,7 +63,9 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
 /* Adds the members of `more`, and releases it. */
 static bool add(json_t *object, json_t *more)
 {
-    return json_object_update_new(object, more) == 0;
+    const bool ok = json_object_update(object, more) == 0;
+    json_decref(more);
+    return ok;
 }
 
 static bool add_time(json_t *object, const char *name, const bench_time *time)
