@@ -122,11 +122,11 @@ const char *shardplan_version(void)
     return PACKAGE_VERSION;
 }
 
-shardplan_status sp_hand_over(sp_text *text, char **out, shardplan_error **error)
+shardplan_status sp_hand_over(sp_text *text, const char *what, char **out, shardplan_error **error)
 {
     *out = text->failed ? NULL : text->data;
     if (*out)
         return SHARDPLAN_OK;
     free(text->data);
-    return sp_out_of_memory(error, "a text");
+    return sp_out_of_memory(error, what);
 }

@@ -27,7 +27,7 @@ void sp_add_faults(shardplan_error **error, shardplan_status status, const char 
 void sp_error_move(shardplan_error **error, shardplan_error *from);
 
 /* Gives the caller the text, or releases it if it ran out of memory. */
-shardplan_status sp_hand_over(sp_text *text, char **out, shardplan_error **error);
+shardplan_status sp_hand_over(sp_text *text, const char *what, char **out, shardplan_error **error);
 
 SP_END_C
 #endif

@@ -2,12 +2,15 @@
 
 #include "base/alloc.h"
 
-static int64_t *chunk_cuts(int64_t size, int64_t bands)
+void sp_grid_chunk(sp_grid *grid, int64_t rows, int64_t row_bands, int64_t columns,
+                   int64_t column_bands)
 {
-    int64_t *cuts = SP_NEW(int64_t, bands + 1);
-    for (int64_t band = 0; cuts && band <= bands; band++)
-        cuts[band] = sp_chunk(size, bands, band).offset;
-    return cuts;
+    grid->row_bands = row_bands;
+    grid->column_bands = column_bands;
+    for (int64_t band = 0; band <= row_bands; band++)
+        grid->row_cuts[band] = sp_chunk(rows, row_bands, band).offset;
+    for (int64_t band = 0; band <= column_bands; band++)
+        grid->column_cuts[band] = sp_chunk(columns, column_bands, band).offset;
 }
 
 static bool keep_if_whole(sp_grid *grid)
@@ -21,14 +24,14 @@ static bool keep_if_whole(sp_grid *grid)
 bool sp_grid_create(sp_grid *grid, int64_t rows, int64_t row_bands, int64_t columns,
                     int64_t column_bands)
 {
-    *grid = (sp_grid){.row_bands = row_bands,
-                      .column_bands = column_bands,
-                      .row_cuts = chunk_cuts(rows, row_bands),
-                      .column_cuts = chunk_cuts(columns, column_bands),
+    *grid = (sp_grid){.row_cuts = SP_NEW(int64_t, row_bands + 1),
+                      .column_cuts = SP_NEW(int64_t, column_bands + 1),
                       .ranks = SP_NEW(int, sp_multiply(row_bands, column_bands)),
                       .copies = 1,
                       .copy_stride = 1};
-    return keep_if_whole(grid);
+    if (keep_if_whole(grid))
+        sp_grid_chunk(grid, rows, row_bands, columns, column_bands);
+    return grid->ranks != NULL;
 }
 
 bool sp_grid_copy(sp_grid *copy, const sp_grid *grid)

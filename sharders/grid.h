@@ -19,6 +19,9 @@ typedef struct {
 /* Chunks both ways, with one copy and every cell on rank 0. False when out of memory. */
 bool sp_grid_create(sp_grid *grid, int64_t rows, int64_t row_bands, int64_t columns,
                     int64_t column_bands);
+/* Chunks anew, within arrays that have room. */
+void sp_grid_chunk(sp_grid *grid, int64_t rows, int64_t row_bands, int64_t columns,
+                   int64_t column_bands);
 bool sp_grid_copy(sp_grid *copy, const sp_grid *grid);
 void sp_grid_destroy(sp_grid *grid);
 

@@ -19,6 +19,13 @@ typedef struct {
     int world_size, local_size;
 } sp_shard_space;
 
+static inline bool sp_names_hosts(shardplan_sharding type)
+{
+    return type >= SHARDPLAN_TABLE_ROW_WISE;
+}
+
+/* Empty ones and copies included. The directive must not be auto. */
+int64_t sp_count_shards(const sp_directive *directive, const sp_shard_space *space);
 /* The directive must be valid and not auto. False when out of memory. */
 bool sp_shard_table(const sp_directive *directive, const sp_shard_space *space, sp_grid *grid);
 

@@ -99,21 +99,27 @@ bool job_agree(tool_job *job)
     return !job->all_failed;
 }
 
+void *job_all_gather(tool_job *job, const void *own, size_t bytes)
+{
+    void *all = job_alloc(job, (size_t)job->size, bytes ? bytes : 1);
+    if (job_agree(job) &&
+        shardplan_comm_all_gather(job->comm, own, all, bytes, &job->error) == SHARDPLAN_OK)
+        return all;
+    free(all);
+    return NULL;
+}
+
 /* Rank 0 has said what is wrong with its own arguments, but cannot see the others'. */
 static int agree_on_arguments(tool_job *job, int own)
 {
-    int *all = job_alloc(job, (size_t)job->size, sizeof *all);
-    int status = TOOL_FAILURE;
-    if (job_agree(job) && all &&
-        shardplan_comm_all_gather(job->comm, &own, all, sizeof own, &job->error) == SHARDPLAN_OK) {
-        status = all[0];
-        for (int rank = 1; status == TOOL_CONTINUE && rank < job->size; rank++) {
-            if (all[rank] != TOOL_CONTINUE)
-                status = tool_wrong_usage(&job->command,
-                                          "rank %d cannot run with its arguments, which differ "
-                                          "from rank 0's; give every rank the same",
-                                          rank);
-        }
+    int *all = job_all_gather(job, &own, sizeof own);
+    int status = all ? all[0] : TOOL_FAILURE;
+    for (int rank = 1; status == TOOL_CONTINUE && rank < job->size; rank++) {
+        if (all[rank] != TOOL_CONTINUE)
+            status = tool_wrong_usage(&job->command,
+                                      "rank %d cannot run with its arguments, which differ from "
+                                      "rank 0's; give every rank the same",
+                                      rank);
     }
     free(all);
     return status;
@@ -156,9 +162,7 @@ static void compare_setting(tool_job *job, const job_setting *own, const job_set
 bool job_compare(tool_job *job, const job_setting *settings, size_t count)
 {
     /* Only the values of these are read: their names point into other processes. */
-    job_setting *all = job_alloc(job, (size_t)job->size * count, sizeof *all);
-    if (job_agree(job))
-        shardplan_comm_all_gather(job->comm, settings, all, count * sizeof *all, &job->error);
+    job_setting *all = job_all_gather(job, settings, count * sizeof *all);
     for (int rank = 1; all && !job->error && rank < job->size; rank++) {
         for (size_t i = 0; i < count; i++)
             compare_setting(job, &settings[i], &all[i], &all[(size_t)rank * count + i], rank);

@@ -58,6 +58,10 @@ void *job_alloc(tool_job *job, size_t count, size_t size);
  * between work that may fail on one rank and the next collective call. */
 bool job_agree(tool_job *job);
 
+/* Agrees, and gives every rank's `bytes` in an array to free(); NULL after a failure. Collective.
+ */
+void *job_all_gather(tool_job *job, const void *own, size_t bytes);
+
 /* Seconds on a clock that never goes back. */
 double job_now(void);
 

@@ -1,11 +1,7 @@
 #include "tools/plan_file.h"
 
-shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path,
-                               shardplan_error **error)
+void tool_override(const tool_arguments *arguments, shardplan_builder *builder)
 {
-    shardplan_builder *builder;
-    if (shardplan_builder_from_file(path, &builder, error) != SHARDPLAN_OK)
-        return NULL;
     const shardplan_topology topology = {
         .size = sizeof topology,
         .world_size = (int)arguments->world_size,
@@ -23,6 +19,15 @@ shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path
         shardplan_builder_limit_rows(builder, arguments->max_rows);
     if (arguments->allow_overflow)
         shardplan_builder_allow_overflow(builder);
+}
+
+shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path,
+                               shardplan_error **error)
+{
+    shardplan_builder *builder;
+    if (shardplan_builder_from_file(path, &builder, error) != SHARDPLAN_OK)
+        return NULL;
+    tool_override(arguments, builder);
     shardplan_plan *plan;
     shardplan_construct_plan(builder, &plan, error);
     shardplan_builder_destroy(builder);

@@ -3,6 +3,8 @@
 
 #include "tools/options.h"
 
+/* Applies the flags that override a plan. */
+void tool_override(const tool_arguments *arguments, shardplan_builder *builder);
 /* The plan in a file, or on standard input for "-", with the overriding flags applied. NULL adds to
  * `error`. */
 shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path,

@@ -6,29 +6,22 @@
 
 #include <string.h>
 
-static char *join(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                  bool with_role, const char *state)
+static char *join(const char *prefix, const sp_parameter *parameter, bool with_role,
+                  const char *state)
 {
     sp_text text = {0};
-    sp_text_printf(&text, "%.*s%s%s%s", (int)prefix_length, prefix, parameter->owner,
-                   with_role ? "." : "", with_role ? parameter->role : "");
+    sp_text_printf(&text, "%s%s%s%s", prefix, parameter->owner, with_role ? "." : "",
+                   with_role ? parameter->role : "");
     if (state)
         sp_text_printf(&text, ".optimizer.%s", state);
-    if (!text.failed)
-        return text.data;
-    free(text.data);
-    return NULL;
+    char *name;
+    (void)sp_hand_over(&text, "a name", &name, NULL);
+    return name;
 }
 
 char *sp_optimizer_key(const sp_parameter *parameter)
 {
-    return join(SP_OPTIMIZER_KEY, strlen(SP_OPTIMIZER_KEY), parameter, parameter->layer >= 0, NULL);
-}
-
-char *sp_tensor_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                     const char *state)
-{
-    return join(prefix, prefix_length, parameter, !state || parameter->layer >= 0, state);
+    return join(SP_OPTIMIZER_KEY, parameter, parameter->layer >= 0, NULL);
 }
 
 static bool keeps(shardplan_optimizer_type optimizer, sp_part part)
@@ -42,14 +35,14 @@ static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index
 {
     sp_checkpoint_tensor tensor = {.parameter = index, .part = part, .source = -1};
     if (part == SP_STEP_COUNT) {
-        tensor.name = sp_tensor_name("", 0, parameter, SP_STEP_NAME);
+        tensor.state = SP_STEP_NAME;
         tensor.type = SHARDPLAN_TENSOR_I64;
         return tensor;
     }
     const sp_state_array *state =
         part == SP_WEIGHTS ? NULL
                            : &sp_optimizer_kinds[parameter->optimizer.type].state[part - SP_STATE];
-    tensor.name = sp_tensor_name("", 0, parameter, state ? state->name : NULL);
+    tensor.state = state ? state->name : NULL;
     tensor.dtype = state ? SHARDPLAN_FP32 : parameter->dtype;
     tensor.type = sp_row_formats[tensor.dtype].file_type;
     tensor.axes = parameter->is_vector || (state && state->per_row) ? 1 : 2;
@@ -80,7 +73,9 @@ shardplan_status sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
                 continue;
             const size_t i = contents->count++;
             contents->tensors[i] = describe(parameter, p, part);
-            names[i] = contents->tensors[i].name;
+            const char *state = contents->tensors[i].state;
+            names[i] = contents->tensors[i].name =
+                join("", parameter, !state || parameter->layer >= 0, state);
             ok = names[i] != NULL;
         }
     }

@@ -12,7 +12,7 @@
 #define SP_VERSION_KEY SP_RESERVED_PREFIX "format_version"
 #define SP_FORMAT_VERSION "1"
 #define SP_STEP_NAME "step"
-/* Followed by a parameter's stem, it holds the optimizer's type. */
+/* Followed by a table's name, or a layer's with its role, it holds the optimizer's type. */
 #define SP_OPTIMIZER_KEY SP_RESERVED_PREFIX "optimizer."
 
 /* The optimizer's state array i is part SP_STATE + i. */
@@ -20,6 +20,7 @@ typedef enum { SP_WEIGHTS, SP_STATE, SP_STEP_COUNT = SP_STATE + SP_MAX_STATES, S
 
 typedef struct {
     char *name;
+    const char *state; /* the end of that name; NULL for weights */
     size_t parameter;
     sp_part part;
     shardplan_dtype dtype; /* of its rows in memory */
@@ -43,11 +44,7 @@ shardplan_status sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
 void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents);
 bool sp_checkpoint_has_name(const sp_checkpoint_contents *contents, const char *name);
 
-/* Both give a text to free(), or NULL when out of memory. A stem is a table's name, or a layer's
- * with ".weight" or ".bias". The tensor of the named `state`, or without one of the weights, has
- * the first `prefix_length` bytes of `prefix` before it. */
+/* A text to free(), or NULL when out of memory. */
 char *sp_optimizer_key(const sp_parameter *parameter);
-char *sp_tensor_name(const char *prefix, size_t prefix_length, const sp_parameter *parameter,
-                     const char *state);
 
 #endif

@@ -115,85 +115,75 @@ static shardplan_status refuse_state(const loader *in, const sp_parameter *param
                    shardplan_optimizer_name(parameter->optimizer.type), what, found);
 }
 
-/* A parameter's tensors, and what the file puts before their names. */
+/* The name of a parameter's state in the file, which has the same prefix as its weights. */
 typedef struct {
-    const sp_parameter *parameter;
-    sp_checkpoint_tensor *tensors;
-    size_t count;
-    const char *prefix;
-    size_t prefix_length;
-    const char *saved_optimizer; /* or NULL */
-    bool has_state;
-} match;
+    sp_text text;
+    size_t stem_length; /* up to the state's own name */
+} state_key;
 
-/* Looks for one tensor of state, and refuses it if it is another optimizer's. */
-static shardplan_status find_state(const loader *in, match *found, const char *state,
-                                   shardplan_error **error)
+/* "" when out of memory. */
+static const char *key_of(state_key *key, const char *state)
 {
-    const sp_parameter *parameter = found->parameter;
-    char *key = sp_tensor_name(found->prefix, found->prefix_length, parameter, state);
-    if (!key)
-        return sp_out_of_memory(error, "a checkpoint's names");
-    shardplan_status status = SHARDPLAN_OK;
-    if (shardplan_tensors_find(in->file, key) >= 0) {
+    key->text.length = key->stem_length;
+    sp_put(&key->text, state);
+    return key->text.failed ? "" : key->text.data;
+}
+
+/* A parameter's state is there whole or not at all. `saved` is the optimizer that the file names.
+ */
+static shardplan_status match_state(const loader *in, sp_checkpoint_tensor *tensors, size_t count,
+                                    state_key *key, const char *saved, shardplan_error **error)
+{
+    const sp_parameter *parameter = &in->runtime->parameters[tensors->parameter];
+    const int arrays = sp_optimizer_kind_count * SP_MAX_STATES;
+    bool any = false;
+    for (int a = 0; a <= arrays; a++) { /* those of every type, and then the step count */
+        const char *state =
+            a < arrays ? sp_optimizer_kinds[a / SP_MAX_STATES].state[a % SP_MAX_STATES].name
+                       : SP_STEP_NAME;
+        if (!state || shardplan_tensors_find(in->file, key_of(key, state)) < 0 || key->text.failed)
+            continue;
         bool expected = false;
-        for (size_t i = 1; i < found->count; i++)
-            expected |= strcmp(found->tensors[i].name, key + found->prefix_length) == 0;
-        const char *saved = found->saved_optimizer;
+        for (size_t i = 1; i < count; i++)
+            expected |= strcmp(tensors[i].state, state) == 0;
         if (saved && strcmp(saved, shardplan_optimizer_name(parameter->optimizer.type)) != 0)
-            status = refuse_state(in, parameter, "the state of", saved, error);
-        else if (!expected)
-            status = refuse_state(in, parameter, "another optimizer's", key, error);
-        found->has_state = true;
+            return refuse_state(in, parameter, "the state of", saved, error);
+        if (!expected)
+            return refuse_state(in, parameter, "another optimizer's", key->text.data, error);
+        any = true;
     }
-    free(key);
+    /* Each name has been tried, so the key needs no more memory. */
+    shardplan_status status =
+        key->text.failed ? sp_out_of_memory(error, "a checkpoint's names") : SHARDPLAN_OK;
+    for (sp_checkpoint_tensor *tensor = tensors + 1;
+         any && status == SHARDPLAN_OK && tensor < tensors + count; tensor++)
+        status = tensor->part == SP_STEP_COUNT
+                     ? read_steps(in, tensor->parameter, key_of(key, tensor->state), error)
+                     : match_array(in, tensor, key_of(key, tensor->state), error);
     return status;
 }
 
-/* A parameter's state is there whole or not at all. */
-static shardplan_status match_state(const loader *in, match *found, shardplan_error **error)
-{
-    shardplan_status status = SHARDPLAN_OK;
-    for (int type = 0; type < sp_optimizer_kind_count; type++) {
-        for (int array = 0; status == SHARDPLAN_OK && array < sp_state_count(type); array++)
-            status = find_state(in, found, sp_optimizer_kinds[type].state[array].name, error);
-    }
-    if (status == SHARDPLAN_OK)
-        status = find_state(in, found, SP_STEP_NAME, error);
-    sp_text key = {0};
-    for (size_t i = 1; found->has_state && status == SHARDPLAN_OK && i < found->count; i++) {
-        sp_checkpoint_tensor *tensor = &found->tensors[i];
-        key.length = 0;
-        sp_text_append(&key, found->prefix, found->prefix_length);
-        sp_put(&key, tensor->name);
-        if (key.failed)
-            status = sp_out_of_memory(error, "a checkpoint's names");
-        else if (tensor->part == SP_STEP_COUNT)
-            status = read_steps(in, tensor->parameter, key.data, error);
-        else
-            status = match_array(in, tensor, key.data, error);
-    }
-    free(key.data);
-    return status;
-}
-
-/* `tensors` are one parameter's. Its state has the same prefix as its weights. */
+/* `tensors` are one parameter's. */
 static shardplan_status match_parameter(const loader *in, sp_checkpoint_tensor *tensors,
                                         size_t count, shardplan_error **error)
 {
-    match found = {&in->runtime->parameters[tensors->parameter], tensors, .count = count};
-    shardplan_status status = find_key(in, tensors->name, &found.prefix, error);
+    const char *name;
+    shardplan_status status = find_key(in, tensors->name, &name, error);
     if (status == SHARDPLAN_OK)
-        status = match_array(in, tensors, found.prefix, error);
+        status = match_array(in, tensors, name, error);
     if (status != SHARDPLAN_OK || count == 1 || in->options.weights_only)
         return status;
-    char *optimizer_key = sp_optimizer_key(found.parameter);
-    if (!optimizer_key)
-        return sp_out_of_memory(error, "a checkpoint's names");
-    found.prefix_length = strlen(found.prefix) - strlen(tensors->name);
-    found.saved_optimizer = shardplan_tensors_metadata(in->file, optimizer_key);
+    state_key key = {0};
+    sp_text_append(&key.text, name, strlen(name) - strlen(tensors->name));
+    sp_text_append(&key.text, tensors[1].name, strlen(tensors[1].name) - strlen(tensors[1].state));
+    key.stem_length = key.text.length;
+    char *optimizer_key = sp_optimizer_key(&in->runtime->parameters[tensors->parameter]);
+    status = optimizer_key ? match_state(in, tensors, count, &key,
+                                         shardplan_tensors_metadata(in->file, optimizer_key), error)
+                           : sp_out_of_memory(error, "a checkpoint's names");
+    free(key.text.data);
     free(optimizer_key);
-    return match_state(in, &found, error);
+    return status;
 }
 
 static shardplan_status match_parameters(const loader *in, shardplan_error **error)

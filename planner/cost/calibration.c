@@ -198,7 +198,7 @@ static shardplan_status fit(const shardplan_timing *timings, size_t count, char 
     sp_text out = {0};
     sp_write_hardware(&out, &hardware,
                       "Fitted to measured times; what they do not show is built in.");
-    return sp_hand_over(&out, text, error);
+    return sp_hand_over(&out, "a text", text, error);
 }
 
 shardplan_status shardplan_fit_hardware(const shardplan_timing *timings, size_t count,

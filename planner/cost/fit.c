@@ -1,18 +1,11 @@
 #include "planner/cost/fit.h"
 
 #include "base/alloc.h"
-#include "base/json/write.h"
 #include "planner/spmd/dense_memory.h"
 
 #include <inttypes.h>
-#include <string.h>
 
-enum { LISTED_RANKS = 8, LISTED_TABLES = 3 };
-
-typedef struct {
-    const char *name;
-    int64_t bytes;
-} holding;
+enum { LISTED_RANKS = 8 };
 
 bool sp_plan_memory(const shardplan_plan *plan, sp_memory *ranks)
 {
@@ -34,24 +27,20 @@ static int64_t table_bytes_on(const shardplan_plan *plan, const sp_table *table,
     return bytes;
 }
 
-static void put_largest_tables(sp_text *out, const shardplan_plan *plan, int rank)
+void sp_note_largest(sp_largest *largest, const sp_table *table, double bytes)
 {
-    holding largest[LISTED_TABLES] = {0};
-    for (size_t t = 0; t < plan->table_count; t++) {
-        const sp_table *table = &plan->tables[t];
-        holding next = {table->name, table->grid.ranks ? table_bytes_on(plan, table, rank) : 0};
-        for (size_t i = 0; i < LISTED_TABLES; i++) {
-            if (next.bytes > largest[i].bytes) {
-                const holding smaller = largest[i];
-                largest[i] = next;
-                next = smaller;
-            }
-        }
-    }
-    for (size_t i = 0; i < LISTED_TABLES && largest[i].name; i++) {
-        sp_put(out, i == 0 ? "; its largest tables: " : ", ");
-        sp_put_quoted(out, largest[i].name, strlen(largest[i].name), SP_SHOWN_BYTES);
-        sp_text_printf(out, " (%s)", sp_format_bytes(largest[i].bytes).text);
+    int at = SP_LARGEST_NAMED;
+    for (; at > 0 && largest->tables[at - 1].bytes < bytes; at--)
+        largest->tables[at] = largest->tables[at - 1];
+    largest->tables[at] = (sp_holding){table, bytes};
+}
+
+void sp_put_largest(sp_text *out, const char *heading, const sp_largest *largest)
+{
+    for (int i = 0; i < SP_LARGEST_NAMED && largest->tables[i].table; i++) {
+        sp_put(out, i == 0 ? heading : ", ");
+        sp_put_table_name(out, largest->tables[i].table);
+        sp_text_printf(out, " (%s)", sp_format_size(largest->tables[i].bytes).text);
     }
 }
 
@@ -75,7 +64,11 @@ static shardplan_status refuse_rank(const shardplan_plan *plan, int rank, int64_
                    ": %s of weights, %s of optimizer state, %s of buffers at batch_size %" PRId64,
                    sp_format_bytes(memory.weights).text, sp_format_bytes(memory.state).text,
                    sp_format_bytes(memory.buffers).text, plan->batch_size);
-    put_largest_tables(&line, plan, rank);
+    sp_largest largest = {0};
+    for (const sp_table *table = plan->tables; table < plan->tables + plan->table_count; table++)
+        sp_note_largest(&largest, table,
+                        table->grid.ranks ? (double)table_bytes_on(plan, table, rank) : 0);
+    sp_put_largest(&line, "; its largest tables: ", &largest);
     shardplan_status status = total == SP_TOO_LARGE ? SHARDPLAN_INVALID : SHARDPLAN_DOES_NOT_FIT;
     if (line.failed)
         status = sp_out_of_memory(error, "a message");

@@ -17,4 +17,17 @@ shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
 /* Whether any rank is past memory_per_rank. */
 bool sp_overflows(const shardplan_plan *plan);
 
+/* The tables that a message about memory names. Start from {0}. */
+enum { SP_LARGEST_NAMED = 3 };
+typedef struct {
+    const sp_table *table;
+    double bytes;
+} sp_holding;
+typedef struct {
+    sp_holding tables[SP_LARGEST_NAMED + 1];
+} sp_largest;
+
+void sp_note_largest(sp_largest *largest, const sp_table *table, double bytes);
+void sp_put_largest(sp_text *out, const char *heading, const sp_largest *largest);
+
 #endif

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "planner/cost/fit.h"
-#include "planner/plan/keys.h"
 
 #include <math.h>
 #include <string.h>
@@ -28,34 +27,11 @@ double sp_common_bytes(const shardplan_plan *plan, const sp_table *table, const 
         asking, sp_memory_total(sp_shard_memory(plan, table, cut, table->rows, table->columns)));
 }
 
-/* The hosts of the first row band. A grid may name one several times. */
-static int64_t count_column_hosts(const sp_grid *grid, int local_size)
-{
-    uint64_t seen[SP_MAX_RANKS / 64] = {0};
-    int64_t count = 0;
-    for (int64_t band = 0; band < grid->column_bands; band++) {
-        const int host = grid->ranks[band * grid->row_bands] / local_size;
-        const uint64_t bit = UINT64_C(1) << host % 64;
-        if (grid->column_cuts[band + 1] > grid->column_cuts[band] && !(seen[host / 64] & bit)) {
-            seen[host / 64] |= bit;
-            count++;
-        }
-    }
-    return count;
-}
-
-static sp_shape shape_of(const shardplan_plan *plan, const sp_grid *grid)
-{
-    const sp_cut cut = sp_cut_of(plan, grid);
-    return (sp_shape){.cut = cut,
-                      .column_hosts =
-                          cut.column_bands > 1 ? count_column_hosts(grid, plan->local_size) : 1};
-}
-
 bool sp_price_grid(const sp_model *model, const sp_table *table, const sp_grid *grid,
                    sp_placement *out)
 {
-    out->shape = shape_of(model->plan, grid);
+    out->shape = (sp_shape){.cut = sp_cut_of(model->plan, grid),
+                            .column_hosts = sp_count_hosts(model->plan, grid, false)};
     out->shards = sp_grid_shard_count(grid);
     out->common = sp_common_cost(model, table, &out->shape);
     out->common_bytes = sp_common_bytes(model->plan, table, &out->shape.cut);

@@ -149,11 +149,7 @@ static shardplan_status to_text(const json_t *document, const sp_table *tables, 
     sp_text out = {0};
     put_block(&out, document, sp_plan_keys, tables, 0);
     sp_put(&out, "\n");
-    *text = out.failed ? NULL : out.data;
-    if (!out.failed)
-        return SHARDPLAN_OK;
-    free(out.data);
-    return sp_out_of_memory(error, "the plan's text");
+    return sp_hand_over(&out, "the plan's text", text, error);
 }
 
 shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_shards, char **text,

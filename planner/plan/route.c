@@ -1,12 +1,12 @@
 #include "planner/plan/route.h"
 
+#include "planner/plan/keys.h"
+
 #include <math.h>
 
 /* In bytes moved within a host. They are constants, not part of a hardware profile, so that a
  * profile never changes the order of a sum. */
 enum { BUCKETIZING_ONE_ID = 16, ONE_BYTE_BETWEEN_HOSTS = 8 };
-
-enum { MAX_HOSTS = 65536 };
 
 static int64_t count_bands(const int64_t *cuts, int64_t bands)
 {
@@ -16,16 +16,18 @@ static int64_t count_bands(const int64_t *cuts, int64_t bands)
     return count;
 }
 
-static int64_t count_hosts(const sp_grid *grid, int local_size)
+int64_t sp_count_hosts(const shardplan_plan *plan, const sp_grid *grid, bool of_rows)
 {
-    if (grid->row_bands == 1)
+    const int64_t bands = of_rows ? grid->row_bands : grid->column_bands;
+    const int64_t *cuts = of_rows ? grid->row_cuts : grid->column_cuts;
+    if (bands == 1)
         return 1;
-    uint64_t seen[MAX_HOSTS / 64] = {0};
+    uint64_t seen[SP_MAX_RANKS / 64] = {0};
     int64_t count = 0;
-    for (int64_t band = 0; band < grid->row_bands; band++) {
-        const int host = grid->ranks[band] / local_size;
+    for (int64_t band = 0; band < bands; band++) {
+        const int host = grid->ranks[of_rows ? band : band * grid->row_bands] / plan->local_size;
         const uint64_t bit = UINT64_C(1) << host % 64;
-        if (grid->row_cuts[band + 1] > grid->row_cuts[band] && !(seen[host / 64] & bit)) {
+        if (cuts[band + 1] > cuts[band] && !(seen[host / 64] & bit)) {
             seen[host / 64] |= bit;
             count++;
         }
@@ -38,7 +40,7 @@ sp_cut sp_cut_of(const shardplan_plan *plan, const sp_grid *grid)
     return (sp_cut){.replicated = grid->copies > 1,
                     .row_bands = count_bands(grid->row_cuts, grid->row_bands),
                     .column_bands = count_bands(grid->column_cuts, grid->column_bands),
-                    .hosts = count_hosts(grid, plan->local_size)};
+                    .hosts = sp_count_hosts(plan, grid, true)};
 }
 
 /* The chance that a bag of mean length `length` names a row of a band. It multiplies rather than

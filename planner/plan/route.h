@@ -16,6 +16,8 @@ typedef struct {
 } sp_cut;
 
 sp_cut sp_cut_of(const shardplan_plan *plan, const sp_grid *grid);
+/* The hosts of the row bands under the first column band, or the other way round. */
+int64_t sp_count_hosts(const shardplan_plan *plan, const sp_grid *grid, bool of_rows);
 
 typedef enum {
     /* Every band gets every id and skips those of other bands; every bag comes back from each. This

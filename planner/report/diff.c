@@ -213,11 +213,9 @@ shardplan_status shardplan_diff_create(const shardplan_plan *before, const shard
     shardplan_diff *diff = SP_NEW(shardplan_diff, 1);
     if (!diff)
         return sp_out_of_memory(error, "the difference");
-    shardplan_status status = shardplan_plan_copy(before, &diff->plans[0], error);
-    if (status == SHARDPLAN_OK)
-        status = shardplan_plan_copy(after, &diff->plans[1], error);
-    if (status == SHARDPLAN_OK)
-        status = fill_diff(diff, error);
+    shardplan_plan_copy(before, &diff->plans[0], NULL); /* which cannot fail */
+    shardplan_plan_copy(after, &diff->plans[1], NULL);
+    const shardplan_status status = fill_diff(diff, error);
     if (status == SHARDPLAN_OK)
         *out = diff;
     else
@@ -321,5 +319,5 @@ shardplan_status shardplan_diff_render(const shardplan_diff *diff, shardplan_for
                        (int)format);
     sp_text out = {0};
     (format == SHARDPLAN_FORMAT_JSON ? render_json : render_text)(diff, &out);
-    return sp_hand_over(&out, text, error);
+    return sp_hand_over(&out, "a text", text, error);
 }

@@ -26,7 +26,7 @@ static void put_runs(sp_text *out, const int *places, size_t count)
 void sp_put_placement(sp_text *out, const shardplan_plan *plan, const sp_table *table)
 {
     const sp_directive *directive = &table->directive;
-    const bool names_hosts = directive->type >= SHARDPLAN_TABLE_ROW_WISE;
+    const bool names_hosts = sp_names_hosts(directive->type);
     const size_t count = names_hosts ? directive->count : (size_t)sp_grid_shard_count(&table->grid);
     sp_text_printf(out, "%s on %s%s ", shardplan_sharding_name(directive->type),
                    names_hosts ? "host" : "rank", count > 1 ? "s" : "");

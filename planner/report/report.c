@@ -134,9 +134,8 @@ shardplan_status shardplan_report_create(const shardplan_plan *plan, shardplan_r
     shardplan_report *report = SP_NEW(shardplan_report, 1);
     if (!report)
         return sp_out_of_memory(error, "the report");
-    shardplan_status status = shardplan_plan_copy(plan, &report->plan, error);
-    if (status == SHARDPLAN_OK)
-        status = fill_report(report, error);
+    shardplan_plan_copy(plan, &report->plan, NULL); /* which cannot fail */
+    const shardplan_status status = fill_report(report, error);
     if (status == SHARDPLAN_OK)
         *out = report;
     else
@@ -207,7 +206,7 @@ shardplan_status shardplan_report_render(const shardplan_report *report, shardpl
                        (int)format);
     sp_text out = {0};
     renderers[format](report, &out);
-    return sp_hand_over(&out, text, error);
+    return sp_hand_over(&out, "a text", text, error);
 }
 
 shardplan_status shardplan_report_save(const shardplan_report *report, shardplan_format format,

@@ -8,13 +8,7 @@
 
 #include <math.h>
 
-enum { LARGEST_NAMED = 3 };
 #define NEGLIGIBLE_PART 0.1 /* of a shortage */
-
-typedef struct {
-    const sp_table *table;
-    double bytes;
-} holding;
 
 /* Bytes on the ranks in question, at the least. */
 typedef struct {
@@ -24,7 +18,8 @@ typedef struct {
     double shared; /* the tables that are not replicated: all that more ranks would share */
     double by_batch, by_dtype, by_optimizer, by_sharding; /* what each change would save */
     shardplan_optimizer_type leaner;
-    holding largest[LARGEST_NAMED + 1], largest_replica;
+    sp_largest largest;
+    sp_holding largest_replica;
 } account;
 
 static bool must_replicate(const sp_table *table)
@@ -66,7 +61,7 @@ static void count_replica(account *sum, const shardplan_plan *one_sample, const 
     const double saved = rank_count(sum) * ((double)sp_memory_total(copy) - share);
     sum->by_sharding += saved;
     if (saved > sum->largest_replica.bytes)
-        sum->largest_replica = (holding){table, saved};
+        sum->largest_replica = (sp_holding){table, saved};
 }
 
 static void count_table(account *sum, const shardplan_plan *one_sample, const sp_table *table)
@@ -83,10 +78,7 @@ static void count_table(account *sum, const shardplan_plan *one_sample, const sp
         count_replica(sum, one_sample, table);
     else
         sum->shared += bytes;
-    int at = LARGEST_NAMED;
-    for (; at > 0 && sum->largest[at - 1].bytes < bytes; at--)
-        sum->largest[at] = sum->largest[at - 1];
-    sum->largest[at] = (holding){table, bytes};
+    sp_note_largest(&sum->largest, table, bytes);
 }
 
 /* What `fill` puts on those ranks; NAN when out of memory. */
@@ -133,20 +125,6 @@ static bool add_up(account *sum)
     for (size_t t = 0; t < plan->table_count; t++)
         count_table(sum, &one_sample, &plan->tables[t]);
     return !isnan(sum->dense + sum->by_batch);
-}
-
-static void name_largest(const account *sum, sp_text *text)
-{
-    if (sum->dense > 0)
-        sp_text_printf(text, "; the dense layers take %s", sp_format_size(sum->dense).text);
-    for (int i = 0; i < LARGEST_NAMED && sum->largest[i].table; i++) {
-        if (i == 0)
-            sp_text_printf(text, "; %s largest tables: ", sum->rank < 0 ? "the" : "its");
-        else
-            sp_text_printf(text, ", ");
-        sp_put_table_name(text, sum->largest[i].table);
-        sp_text_printf(text, " (%s)", sp_format_size(sum->largest[i].bytes).text);
-    }
 }
 
 /* Whether the shards that stay where they are, however many ranks join, fit there. */
@@ -239,7 +217,10 @@ void sp_put_remedies(const sp_search *search, int rank, double short_bytes, sp_t
         return;
     }
     const double least = NEGLIGIBLE_PART * short_bytes;
-    name_largest(&sum, text);
+    if (sum.dense > 0)
+        sp_text_printf(text, "; the dense layers take %s", sp_format_size(sum.dense).text);
+    sp_put_largest(text,
+                   rank < 0 ? "; the largest tables: " : "; its largest tables: ", &sum.largest);
     sp_text_printf(text, ". What would help: a larger memory_per_rank");
     if (rank < 0)
         suggest_spreading(&sum, text);

@@ -114,22 +114,6 @@ static void weigh_hosts(sp_search *search, int host_count, int host_size, int wa
     }
 }
 
-static void chunk_cuts(int64_t *cuts, int64_t size, int64_t bands)
-{
-    cuts[0] = 0;
-    for (int64_t band = 0; band < bands; band++)
-        cuts[band + 1] = cuts[band] + sp_chunk(size, bands, band).size;
-}
-
-static void chunk_grid(sp_grid *grid, const sp_table *table, int64_t row_bands,
-                       int64_t column_bands)
-{
-    grid->row_bands = row_bands;
-    grid->column_bands = column_bands;
-    chunk_cuts(grid->row_cuts, table->rows, row_bands);
-    chunk_cuts(grid->column_cuts, table->columns, column_bands);
-}
-
 /* A grid may name a host again, so its column bands choose one by one. */
 static void deal_column_bands(sp_search *search, const sp_option *option, int host_count)
 {
@@ -159,10 +143,11 @@ void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *op
 {
     const shardplan_plan *plan = search->plan;
     const shardplan_sharding type = option->type;
+    const int64_t rows = item->table->rows, columns = item->table->columns;
     sp_grid *grid = &search->grid;
     grid->copies = type == SHARDPLAN_DATA_PARALLEL ? plan->world_size : 1;
     if (type == SHARDPLAN_DATA_PARALLEL) {
-        chunk_grid(grid, item->table, 1, 1);
+        sp_grid_chunk(grid, rows, 1, columns, 1);
         grid->ranks[0] = 0;
         return;
     }
@@ -171,12 +156,13 @@ void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *op
     weigh_ranks(search, item, option);
     weigh_hosts(search, host_count, host_size, option->ranks);
     if (type == SHARDPLAN_GRID) {
-        chunk_grid(grid, item->table, option->ranks, hosts);
+        sp_grid_chunk(grid, rows, option->ranks, columns, hosts);
         deal_column_bands(search, option, host_count);
         return;
     }
     const bool by_columns = type == SHARDPLAN_COLUMN_WISE || type == SHARDPLAN_TABLE_COLUMN_WISE;
-    chunk_grid(grid, item->table, by_columns ? 1 : option->shards, by_columns ? option->shards : 1);
+    sp_grid_chunk(grid, rows, by_columns ? 1 : option->shards, columns,
+                  by_columns ? option->shards : 1);
     keep_best(search, search->hosts, host_count, hosts);
     for (int i = 0; i < option->shards; i++) {
         const int host = search->hosts[i / option->ranks].index;

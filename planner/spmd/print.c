@@ -139,10 +139,6 @@ shardplan_status shardplan_schedule_explain(const shardplan_plan *plan, char **t
         print_schedule(&to, "Simplified", form.training);
     }
     sp_schedule_destroy(&to.schedule);
-    if (!lowered || to.text.failed) {
-        free(to.text.data);
-        return sp_out_of_memory(error, "the schedule");
-    }
-    *text = to.text.data;
-    return SHARDPLAN_OK;
+    to.text.failed |= !lowered;
+    return sp_hand_over(&to.text, "the schedule", text, error);
 }

@@ -150,20 +150,6 @@ static bool allocate_tables(const json_t *list, shardplan_plan *plan)
     return true;
 }
 
-static int64_t count_shards(const sp_directive *directive, const shardplan_plan *plan)
-{
-    switch (directive->type) {
-    case SHARDPLAN_AUTO:
-        return 1;
-    case SHARDPLAN_TABLE_ROW_WISE:
-    case SHARDPLAN_TABLE_COLUMN_WISE:
-    case SHARDPLAN_GRID:
-        return (int64_t)directive->count * plan->local_size;
-    default:
-        return directive->count > 0 ? (int64_t)directive->count : plan->world_size;
-    }
-}
-
 static void make_grids(const sp_node *list, shardplan_plan *plan)
 {
     for (size_t t = 0; t < plan->table_count; t++) {
@@ -188,6 +174,7 @@ void sp_read_tables(const sp_node *list, shardplan_plan *plan)
         return;
     json_t *owners = json_object();
     sp_allocated(list->faults, owners && allocate_tables(list->value, plan));
+    const sp_shard_space space = {.world_size = plan->world_size, .local_size = plan->local_size};
     int64_t shards = 0;
     for (size_t t = 0; t < count && !list->faults->out_of_memory; t++) {
         const sp_node node = sp_element(list, t);
@@ -195,7 +182,9 @@ void sp_read_tables(const sp_node *list, shardplan_plan *plan)
         read_table(&node, plan, owners);
         if (list->faults->count > earlier_faults)
             plan->tables[t].directive.type = SHARDPLAN_AUTO; /* so that it gets no grid */
-        shards = sp_add(shards, count_shards(&plan->tables[t].directive, plan));
+        const sp_directive *directive = &plan->tables[t].directive;
+        shards = sp_add(shards,
+                        directive->type == SHARDPLAN_AUTO ? 1 : sp_count_shards(directive, &space));
     }
     json_decref(owners);
     if (plan->local_size > 0 && sp_check_shard_count(list, shards))

@@ -38,6 +38,7 @@ void bench_batch_advance(bench_batch *batch);
 
 /* verify.c: holds sampled outputs of the last forward against the shards' rows. Collective. */
 bool bench_verify(const bench_batch *batch, bench_result *result);
+int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width);
 
 /* gather.c: times a bare read of the rows that this rank pools for batch `number`. Collective. */
 bool bench_bare_gather(const bench_batch *batch, int64_t number, int threads, double *seconds);

@@ -1,5 +1,6 @@
 /* Times plans that strain different parts of the machine, and fits a profile to them. */
 #include "tools/bench/bench.h"
+#include "tools/plan_file.h"
 
 #include <shardplan/explain.h>
 
@@ -73,19 +74,13 @@ static void build_plan(tool_job *job, const probe *shape, shardplan_plan **out)
     const tool_arguments *given = &job->arguments;
     const shardplan_topology topology = {
         .size = sizeof topology,
-        .world_size = given->world_size > 0 ? (int)given->world_size : job->size,
-        .local_size = (int)given->local_size,
-        .device = given->device,
-        .memory_per_rank = given->memory_per_rank > 0 ? &given->memory_per_rank : NULL,
-        .memory_count = 1};
+        .world_size = given->world_size > 0 ? (int)given->world_size : job->size};
     const shardplan_optimizer optimizer = {.size = sizeof optimizer, .type = SHARDPLAN_SGD};
-    const int64_t scale = topology.device == SHARDPLAN_CUDA ? CUDA_SCALE : 1;
+    const int64_t scale = given->device == SHARDPLAN_CUDA ? CUDA_SCALE : 1;
     const int64_t tables =
         shape->tables * (shape->sharding == SHARDPLAN_DATA_PARALLEL ? 1 : job->size);
     /* With more ranks each brings fewer bags, so that a rank's work stays the same. */
-    const int64_t batch_size = job->arguments.batch_size > 0
-                                   ? job->arguments.batch_size
-                                   : 2 * scale * shape->batch_size / job->size;
+    const int64_t batch_size = 2 * scale * shape->batch_size / job->size;
     shardplan_builder *builder;
     if (shardplan_builder_create(&builder, &job->error) != SHARDPLAN_OK)
         return;
@@ -94,8 +89,7 @@ static void build_plan(tool_job *job, const probe *shape, shardplan_plan **out)
     shardplan_builder_set_optimizer(builder, &optimizer);
     for (int64_t t = 0; t < tables; t++)
         add_table(builder, shape, scale, t, topology.world_size);
-    if (job->arguments.max_rows > 0)
-        shardplan_builder_limit_rows(builder, job->arguments.max_rows);
+    tool_override(given, builder);
     if (shardplan_construct_plan(builder, out, &job->error) == SHARDPLAN_DOES_NOT_FIT)
         job_fail(job, "the plans of --calibrate pass --memory-per-rank; --max-rows and "
                       "--batch-size shrink them");

@@ -22,10 +22,10 @@ static void add_row(reading *list, const shardplan_local_shard *shard, int64_t r
 {
     if (!*is_open || list->row_count % ROWS_PER_PIECE == 0) {
         if (list->pieces)
-            list->pieces[list->piece_count] = (piece){
-                .weights = shard->weights,
-                .row_bytes = (size_t)shard->columns * (shard->dtype == SHARDPLAN_FP32 ? 4 : 2),
-                .first = list->row_count};
+            list->pieces[list->piece_count] =
+                (piece){.weights = shard->weights,
+                        .row_bytes = (size_t)bench_row_bytes(shard->dtype, shard->columns),
+                        .first = list->row_count};
         list->piece_count++;
         *is_open = true;
     }

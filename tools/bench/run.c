@@ -1,5 +1,6 @@
 #include "tools/bench/batch.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,8 +26,7 @@ typedef struct {
     int extra_steps;         /* timed by stage, which costs time itself, and for the bare gather */
     double *seconds;         /* [SERIES][steps] */
     double layer_seconds[2]; /* of the last step: forward, backward */
-    double *everyones_seconds;
-    rank_totals totals, *everyones_totals;
+    rank_totals totals;
 } trial;
 
 static double *series(const trial *t, size_t which)
@@ -144,11 +144,6 @@ static bool run_steps(trial *t)
     return ok;
 }
 
-static bool all_gather(tool_job *job, const void *mine, void *all, size_t bytes)
-{
-    return shardplan_comm_all_gather(job->comm, mine, all, bytes, &job->error) == SHARDPLAN_OK;
-}
-
 static int compare_seconds(const void *a, const void *b)
 {
     const double left = *(const double *)a, right = *(const double *)b;
@@ -159,12 +154,12 @@ static bool summarize(trial *t, size_t which, bench_time *out)
 {
     const size_t count = (size_t)(which <= STEP ? t->settings->steps : t->extra_steps);
     double *slowest = series(t, which);
-    if (!all_gather(t->job, slowest, t->everyones_seconds, count * sizeof(double)))
+    double *all = job_all_gather(t->job, slowest, count * sizeof *all);
+    if (!all)
         return false;
-    for (size_t i = 0; i < count * (size_t)t->job->size; i++) {
-        if (t->everyones_seconds[i] > slowest[i % count])
-            slowest[i % count] = t->everyones_seconds[i];
-    }
+    for (size_t i = 0; i < count * (size_t)t->job->size; i++)
+        slowest[i % count] = fmax(slowest[i % count], all[i]);
+    free(all);
     qsort(slowest, count, sizeof *slowest, compare_seconds);
     *out = (bench_time){.median = 500 * (slowest[(count - 1) / 2] + slowest[count / 2]),
                         .lower_quartile = 1000 * slowest[count / 4],
@@ -174,10 +169,11 @@ static bool summarize(trial *t, size_t which, bench_time *out)
 
 static void add_up_ranks(const trial *t)
 {
+    rank_totals *all = job_all_gather(t->job, &t->totals, sizeof *all);
     bench_result *result = t->result;
-    for (int rank = 0; rank < t->job->size; rank++) {
-        const rank_totals *totals = &t->everyones_totals[rank];
-        if (totals->busy_seconds > t->everyones_totals[result->slowest_rank].busy_seconds)
+    for (int rank = 0; all && rank < t->job->size; rank++) {
+        const rank_totals *totals = &all[rank];
+        if (totals->busy_seconds > all[result->slowest_rank].busy_seconds)
             result->slowest_rank = rank;
         if (totals->memory_bytes > result->memory_bytes)
             result->memory_bytes = totals->memory_bytes;
@@ -189,12 +185,13 @@ static void add_up_ranks(const trial *t)
                 totals->sent_off_host_bytes[s] / t->extra_steps;
         }
     }
+    free(all);
     for (size_t f = 0; f < t->batch.feature_count; f++) {
         const bench_feature *feature = &t->batch.features[f];
         const int64_t ids = bench_bag_start(feature, t->batch.bags) * t->job->size;
         result->lookups += ids;
         result->row_bytes +=
-            ids * feature->table.embedding_dim * (feature->table.dtype == SHARDPLAN_FP32 ? 4 : 2);
+            ids * bench_row_bytes(feature->table.dtype, feature->table.embedding_dim);
     }
 }
 
@@ -204,10 +201,9 @@ static bool gather_results(trial *t)
     shardplan_runtime_info info = {.size = sizeof info};
     (void)shardplan_runtime_describe(t->job->runtime, &info);
     t->totals.memory_bytes = info.peak_memory_bytes;
-    bool ok = all_gather(t->job, &t->totals, t->everyones_totals, sizeof t->totals) &&
-              summarize(t, FORWARD, &result->forward) && summarize(t, STEP, &result->step) &&
-              summarize(t, GATHER, &result->gather);
     add_up_ranks(t);
+    bool ok = summarize(t, FORWARD, &result->forward) && summarize(t, STEP, &result->step) &&
+              summarize(t, GATHER, &result->gather);
     for (size_t s = 0; ok && s < result->stage_count; s++) {
         bench_time time = {0};
         ok = summarize(t, FIRST_STAGE + s, &time);
@@ -225,11 +221,9 @@ static bool set_up(trial *t)
     (void)snprintf(t->result->kernels, sizeof t->result->kernels, "%s", info.kernels);
     (void)snprintf(t->result->transport, sizeof t->result->transport, "%s", info.transport);
 
-    const size_t steps = (size_t)t->settings->steps, ranks = (size_t)job->size;
+    const size_t steps = (size_t)t->settings->steps;
     t->extra_steps = steps < MOST_EXTRA_STEPS ? (int)steps : MOST_EXTRA_STEPS;
     t->seconds = job_alloc(job, SERIES * steps, sizeof(double));
-    t->everyones_seconds = job_alloc(job, ranks * steps, sizeof(double));
-    t->everyones_totals = job_alloc(job, ranks, sizeof(rank_totals));
     const bool created = job_agree(job) && bench_batch_create(&t->batch, t->settings);
     return job_agree(job) && created &&
            shardplan_step_create(job->runtime, &t->step, &job->error) == SHARDPLAN_OK;
@@ -242,8 +236,6 @@ bool bench_run(tool_job *job, const bench_settings *settings, bench_result *out)
     const bool ok = job_create_runtime(job, settings->options) && set_up(&t) && run_steps(&t) &&
                     gather_results(&t);
     free(t.seconds);
-    free(t.everyones_seconds);
-    free(t.everyones_totals);
     shardplan_step_destroy(t.step);
     bench_batch_destroy(&t.batch);
     shardplan_runtime_destroy(job->runtime);

@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SAMPLES = 512 };
 
@@ -38,23 +37,43 @@ static sample draw_sample(const bench_batch *batch, size_t index)
     return s;
 }
 
-static double widen(uint32_t bits, shardplan_dtype dtype)
-{
-    if (dtype == SHARDPLAN_FP16) {
-        const int exponent = (int)(bits >> 10 & 31), fraction = (int)(bits & 1023);
-        const double size = exponent ? ldexp(1024 + fraction, exponent - 25) : ldexp(fraction, -24);
-        return bits >> 15 ? -size : size;
-    }
-    float value;
-    bits <<= dtype == SHARDPLAN_BF16 ? 16 : 0;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 static void download(tool_job *job, void *to, const void *from, size_t bytes)
 {
     if (!job->error)
         (void)shardplan_runtime_download(job->runtime, to, from, bytes, &job->error);
+}
+
+/* The reference shares no code with the library, so each dtype has a case here and in the next. */
+int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width)
+{
+    switch (dtype) {
+    case SHARDPLAN_FP32:
+        return 4 * width;
+    case SHARDPLAN_FP16:
+    case SHARDPLAN_BF16:
+        return 2 * width;
+    }
+    abort();
+}
+
+static double read_value(tool_job *job, shardplan_dtype dtype, const char *row, int64_t column)
+{
+    union {
+        uint32_t bits;
+        float value;
+    } as = {0};
+    download(job, &as, row + bench_row_bytes(dtype, column), (size_t)bench_row_bytes(dtype, 1));
+    switch (dtype) {
+    case SHARDPLAN_FP32:
+        return as.value;
+    case SHARDPLAN_FP16: /* in fp32's fields, its exponent is 112 too small */
+        as.bits = (as.bits & 0x8000) << 16 | (as.bits & 0x7fff) << 13;
+        return ldexp(as.value, 112);
+    case SHARDPLAN_BF16:
+        as.bits <<= 16;
+        return as.value;
+    }
+    abort();
 }
 
 static void add_shard(const bench_batch *batch, const sample *s, const shardplan_local_shard *shard,
@@ -63,18 +82,15 @@ static void add_shard(const bench_batch *batch, const sample *s, const shardplan
     const shardplan_table *table = &s->feature->table;
     const bool skips = table->has_padding_idx && table->pooling != SHARDPLAN_POOL_NONE;
     const int64_t padding = (table->padding_idx + table->num_embeddings) % table->num_embeddings;
-    const int64_t bytes = shard->dtype == SHARDPLAN_FP32 ? 4 : 2;
     const int64_t column = s->column - shard->column_offset;
     const uint64_t stream = bench_stream(s->feature, batch->number, s->asker);
     for (int64_t i = s->first_id; i < s->end_id && column >= 0 && column < shard->columns; i++) {
         const int64_t id = bench_id(s->feature, stream, i), row = id - shard->row_offset;
         if (row < 0 || row >= shard->rows || (skips && id == padding))
             continue;
-        uint32_t bits = 0;
-        download(batch->job, &bits,
-                 (const char *)shard->weights + (row * shard->row_stride + column) * bytes,
-                 (size_t)bytes);
-        const double value = widen(bits, shard->dtype);
+        const int64_t start = row * bench_row_bytes(shard->dtype, shard->row_stride);
+        const double value =
+            read_value(batch->job, shard->dtype, (const char *)shard->weights + start, column);
         out->sum += value;
         out->magnitude += fabs(value);
         out->largest = out->count++ ? fmax(out->largest, value) : value;
@@ -123,20 +139,17 @@ bool bench_verify(const bench_batch *batch, bench_result *result)
     tool_job *job = batch->job;
     const size_t count = batch->feature_count > 0 ? SAMPLES : 0;
     part mine[SAMPLES] = {{0}};
-    part *parts = job_alloc(job, (size_t)job->size, sizeof mine);
     for (size_t i = 0; i < count; i++) {
         const sample s = draw_sample(batch, i);
         if (s.feature)
             read_part(batch, &s, &mine[i]);
     }
-    const bool gathered =
-        job_agree(job) &&
-        shardplan_comm_all_gather(job->comm, mine, parts, sizeof mine, &job->error) == SHARDPLAN_OK;
-    for (size_t i = 0; gathered && i < count; i++) {
+    part *parts = job_all_gather(job, mine, sizeof mine);
+    for (size_t i = 0; parts && i < count; i++) {
         const sample s = draw_sample(batch, i);
         result->checked += s.feature != NULL;
         result->wrong += s.feature && !is_right(&s, &parts[i], job->size);
     }
     free(parts);
-    return gathered;
+    return !job->error;
 }

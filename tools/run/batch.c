@@ -211,11 +211,9 @@ bool batch_compare(tool_job *job, const batch_file *batch)
     struct sizes {
         int64_t bags, ids, dense_inputs, training;
     } own = {batch->bags, 0, batch->dense_input.about.elements, batch->training};
-    struct sizes *all = job_alloc(job, (size_t)job->size, sizeof own);
     for (size_t f = 0; f < batch->feature_count; f++)
         own.ids += batch->features[f].ids.about.elements;
-    if (job_agree(job))
-        shardplan_comm_all_gather(job->comm, &own, all, sizeof own, &job->error);
+    struct sizes *all = job_all_gather(job, &own, sizeof own);
     for (int rank = 1; all && !job->error && rank < job->size; rank++) {
         if (memcmp(&all[0], &all[rank], sizeof own) != 0)
             job_fail(job,

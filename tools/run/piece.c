@@ -114,15 +114,12 @@ bool batch_find_piece(tool_job *job, batch_file *batch)
 {
     const size_t features = batch->feature_count;
     int64_t *own = job_alloc(job, features, sizeof *own);
-    int64_t *all = job_alloc(job, features * (size_t)job->size, sizeof *all);
     batch->own_bags = chunk_of(batch->bags, job->size, job->rank);
     for (size_t f = 0; own && f < features && read_bags(job, batch, &batch->features[f]); f++)
         own[f] = batch->features[f].own_ids.count =
             batch->features[f].own_offsets[batch->own_bags.count];
-    const bool ok = job_agree(job) && all &&
-                    shardplan_comm_all_gather(job->comm, own, all, features * sizeof *own,
-                                              &job->error) == SHARDPLAN_OK &&
-                    place_by_lengths(job, batch, all);
+    int64_t *all = job_all_gather(job, own, features * sizeof *own);
+    const bool ok = all && place_by_lengths(job, batch, all);
     free(own);
     free(all);
     return ok;
