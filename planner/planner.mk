@@ -10,11 +10,11 @@ libcore_la_SOURCES += \
 	planner/plan/queries.c planner/plan/route.c planner/plan/route.h planner/report/advice.c \
 	planner/report/diff.c planner/report/format.c planner/report/format.h planner/report/render.c \
 	planner/report/report.c planner/report/report.h planner/report/svg.c \
-	planner/search/directive.c planner/search/improve.c planner/search/options.c \
-	planner/search/overflow.c planner/search/packing.c planner/search/place.c \
-	planner/search/pour.c planner/search/remedies.c planner/search/search.c \
-	planner/search/search.h planner/search/shortage.c planner/search/sites.c \
-	planner/search/state.h planner/spmd/assign_memory.c planner/spmd/dense_memory.c \
+	planner/search/candidates.c planner/search/directive.c planner/search/improve.c \
+	planner/search/options.c planner/search/overflow.c planner/search/packing.c \
+	planner/search/place.c planner/search/remedies.c planner/search/search.c \
+	planner/search/search.h planner/search/shortage.c planner/search/state.h \
+	planner/search/uneven.c planner/spmd/assign_memory.c planner/spmd/dense_memory.c \
 	planner/spmd/dense_memory.h planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h \
 	planner/spmd/moves.c planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
 	planner/spmd/placement.h planner/spmd/print.c planner/spmd/reshard.c planner/spmd/rules.c \

@@ -5,7 +5,7 @@
 /* Bytes that the step keeps beside its messages. */
 enum {
     PER_STEP = 2048,       /* the padding of its arrays of descriptors */
-    PER_RANK = 768,        /* a span of each mailbox, and its padding */
+    PER_RANK = 768,        /* a span of each all-to-all buffer, and its padding */
     PER_FEATURE = 768,     /* its descriptors, from the input to the update */
     PER_LIST = 160,        /* its counts, its descriptors and its padding in a message */
     PER_LOOKUP = 320,      /* the same, and the padding of its partial bags */
@@ -35,9 +35,9 @@ double sp_table_bytes(const sp_table *table)
         sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns));
 }
 
-/* What visiting each named row once takes: for the update, or for max_norm. */
-static double row_visit_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
-                              double rows, double ids, double bags)
+/* What changing each named row once takes: for the update, or for max_norm. */
+static double row_update_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
+                               double rows, double ids, double bags)
 {
     const shardplan_optimizer_type optimizer = table->optimizer.type;
     const bool renorms = table->max_norm > 0;
@@ -55,7 +55,7 @@ static double row_visit_bytes(const shardplan_plan *plan, const sp_table *table,
 }
 
 /* How far `count` random ids may exceed their mean: three deviations, less the headroom. */
-static double scatter_margin(double count)
+static double sampling_margin(double count)
 {
     return count > 0 ? 1 + SP_MAX(3 / sqrt(count) - 1.0 / SP_HEADROOM_DIVISOR, 0) : 1;
 }
@@ -78,7 +78,7 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
         const double ids_here =
             askers * (double)plan->batch_size * plan->pooling_factors[f] * share;
         const sp_flow flow =
-            sp_expected_flow(plan, f, cut, route, SP_MIN(share * scatter_margin(ids_here), 1));
+            sp_expected_flow(plan, f, cut, route, SP_MIN(share * sampling_margin(ids_here), 1));
         const double partial = flow.column_bytes * (double)columns;
         bytes += (askers - 1) * flow.list_bytes + answered * partial + askers * PER_LOOKUP;
         /* As a relay it receives its host's partials for its share of the other hosts' ranks. */
@@ -89,7 +89,7 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     }
     sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
     memory.buffers =
-        with_headroom(bytes + row_visit_bytes(plan, table, cut, (double)rows, ids, bags));
+        with_headroom(bytes + row_update_bytes(plan, table, cut, (double)rows, ids, bags));
     return memory;
 }
 

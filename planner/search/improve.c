@@ -57,7 +57,7 @@ static void swap_with_later(sp_search *search, move *moved, size_t at)
 static void recreate(sp_search *search, move *moved)
 {
     /* The largest may be the one that best flows around the others. */
-    if (search->policy.is_snug) {
+    if (search->policy.is_best_fit) {
         for (size_t at = 0; at + 1 < moved->count; at++)
             swap_with_later(search, moved, at);
     } else if (moved->count > 1 && sp_chance(search) < 0.3) {
@@ -123,7 +123,7 @@ double sp_repair(sp_search *search, int64_t work)
     move moved = {0};
     for (size_t idle = 0; overflow > 0 && search->work < end && !search->failed; idle++) {
         search->policy.margin = 2 * margin * sp_chance(search);
-        search->policy.is_snug = sp_chance(search) < 0.3;
+        search->policy.is_best_fit = sp_chance(search) < 0.3;
         shake(search, &moved, overflowing_rank(search), -1);
         const double now = sp_tally_overflow(&search->tally);
         /* Now and then a worse packing is kept, as the way out of a dead end; at last, any. */
@@ -139,7 +139,7 @@ double sp_repair(sp_search *search, int64_t work)
         search->work += search->plan->world_size;
     }
     search->policy.margin = margin;
-    search->policy.is_snug = false;
+    search->policy.is_best_fit = false;
     release(&moved);
     return least;
 }
@@ -170,7 +170,7 @@ static int uneven_stage(sp_search *search, const sp_balance *balance)
 }
 
 /* Ends when `work` is done, or many moves in a row have gained next to nothing. */
-static void descend(sp_search *search, move *moved, double softness, int64_t work)
+static void local_search(sp_search *search, move *moved, double softness, int64_t work)
 {
     const int64_t end = search->work + work;
     const size_t patience = PATIENCE + PATIENCE_PER_TABLE * search->count;
@@ -203,7 +203,7 @@ static void descend(sp_search *search, move *moved, double softness, int64_t wor
 void sp_improve(sp_search *search, int64_t work)
 {
     move moved = {0};
-    descend(search, &moved, 0.7, work / 2);
-    descend(search, &moved, 0.1, work / 2);
+    local_search(search, &moved, 0.7, work / 2);
+    local_search(search, &moved, 0.1, work / 2);
     release(&moved);
 }

@@ -19,7 +19,7 @@ typedef struct {
     const sp_table *table;
     sp_option options[MAX_OPTIONS];
     size_t count;
-} menu;
+} option_list;
 
 double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut)
 {
@@ -118,7 +118,7 @@ sp_option sp_price_option(const sp_model *model, const sp_table *table, shardpla
     return option;
 }
 
-static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ranks)
+static void offer(option_list *list, shardplan_sharding type, int64_t hosts, int64_t ranks)
 {
     if (sp_allows(list->table, type))
         list->options[list->count++] =
@@ -126,7 +126,7 @@ static void offer(menu *list, shardplan_sharding type, int64_t hosts, int64_t ra
 }
 
 /* Cuts one way into at most `most` pieces: on any ranks, within one host, or over whole hosts. */
-static void offer_cuts(menu *list, shardplan_sharding type, int64_t most)
+static void offer_cuts(option_list *list, shardplan_sharding type, int64_t most)
 {
     const shardplan_plan *plan = list->model->plan;
     const int64_t local = plan->local_size;
@@ -143,7 +143,7 @@ static void offer_cuts(menu *list, shardplan_sharding type, int64_t most)
 }
 
 /* In the order in which equals are preferred. */
-static void offer_all(menu *list, int64_t most_pieces)
+static void offer_all(option_list *list, int64_t most_pieces)
 {
     const shardplan_plan *plan = list->model->plan;
     const sp_table *table = list->table;
@@ -157,7 +157,7 @@ static void offer_all(menu *list, int64_t most_pieces)
     offer_cuts(list, SHARDPLAN_COLUMN_WISE, SP_MIN(most, table->columns));
     /* Naming hosts more than once is a grid's only way to be uneven, and row cuts do that better.
      */
-    const int64_t reach = sp_allows(table, SHARDPLAN_ROW_WISE) ? most : SP_MOST_VISITS * most;
+    const int64_t reach = sp_allows(table, SHARDPLAN_ROW_WISE) ? most : SP_MOST_HOST_REPEATS * most;
     const int64_t bands = SP_MIN(SP_MAX(reach / local, 1), table->columns);
     int64_t offered = sp_allows(table, SHARDPLAN_TABLE_ROW_WISE);
     for (int64_t count = 1; count <= bands; count = next_count(count, bands)) {
@@ -169,7 +169,7 @@ static void offer_all(menu *list, int64_t most_pieces)
 }
 
 /* An insertion sort, as it keeps the order of equals. */
-static void sort_by_time(menu *list)
+static void sort_by_time(option_list *list)
 {
     for (size_t i = 1; i < list->count; i++) {
         const sp_option option = list->options[i];
@@ -180,7 +180,7 @@ static void sort_by_time(menu *list)
     }
 }
 
-static void summarize(sp_item *item, menu *list)
+static void summarize(sp_item *item, option_list *list)
 {
     sort_by_time(list);
     item->least_bytes = item->least_common_bytes = INFINITY;
@@ -193,7 +193,7 @@ static void summarize(sp_item *item, menu *list)
 }
 
 /* The item's part of the work, if it is not replicated. */
-static double shard_seconds(const menu *list)
+static double shard_seconds(const option_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
         if (!list->options[i].shape.cut.replicated)
@@ -203,7 +203,7 @@ static double shard_seconds(const menu *list)
 }
 
 /* A first look at every item's coarsest options, for the totals that tell how finely to cut. */
-static void measure_items(sp_search *search, menu *list)
+static void measure_items(sp_search *search, option_list *list)
 {
     const int world_size = search->plan->world_size;
     const sp_balance pinned = sp_tally_balance(&search->tally);
@@ -226,7 +226,7 @@ static void measure_items(sp_search *search, menu *list)
 
 bool sp_list_options(sp_search *search)
 {
-    menu *list = SP_NEW(menu, 1);
+    option_list *list = SP_NEW(option_list, 1);
     if (!list)
         return false;
     list->model = search->tally.model;

@@ -155,10 +155,10 @@ static verdict consider(placing *run, const sp_option *option, double penalty)
     return found;
 }
 
-static bool try_poured(placing *run, const sp_option *option, int64_t granule, double margin)
+static bool try_uneven(placing *run, const sp_option *option, int64_t granule, double margin)
 {
     sp_search *search = run->search;
-    sp_pour(search, run->item, option, granule, margin);
+    sp_cut_unevenly(search, run->item, option, granule, margin);
     price_trial(search, run->item, option->type,
                 search->grid.row_bands * search->grid.column_bands);
     return consider(run, option, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
@@ -169,24 +169,25 @@ static void try_option(placing *run, const sp_option *option)
     sp_search *search = run->search;
     const int64_t columns = run->item->table->columns;
     const bool by_columns = option->type == SHARDPLAN_COLUMN_WISE;
-    const bool can_pour = option->shards > 1 && (by_columns || option->type == SHARDPLAN_ROW_WISE);
+    const bool can_be_uneven =
+        option->shards > 1 && (by_columns || option->type == SHARDPLAN_ROW_WISE);
     const bool is_granular =
         by_columns && columns % COLUMN_GRANULE == 0 && columns >= COLUMN_GRANULE * option->shards;
     const int64_t granule = is_granular ? COLUMN_GRANULE : 1;
     sp_choose_ranks(search, run->item, option);
     price_trial(search, run->item, option->type, 1);
     const bool has_gaps = (int64_t)search->trial.count < option->shards;
-    if (!can_pour || (!has_gaps && option->cell.columns % granule == 0)) {
+    if (!can_be_uneven || (!has_gaps && option->cell.columns % granule == 0)) {
         const verdict even = consider(run, option, 0);
-        if (!can_pour || (even.overflow <= run->overflow &&
-                          even.excess <= UNEVEN_PENALTY * search->least_seconds))
+        if (!can_be_uneven || (even.overflow <= run->overflow &&
+                               even.excess <= UNEVEN_PENALTY * search->least_seconds))
             return;
     }
-    if (try_poured(run, option, granule, search->policy.margin) || fits(run))
+    if (try_uneven(run, option, granule, search->policy.margin) || fits(run))
         return;
     sp_choose_ranks(search, run->item, option);
     price_trial(search, run->item, option->type, 1);
-    (void)try_poured(run, option, 1, 0);
+    (void)try_uneven(run, option, 1, 0);
 }
 
 /* Too few bands do not hold the table, and each more adds buffers on every rank. So the counts that

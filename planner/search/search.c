@@ -33,7 +33,7 @@ typedef struct {
     double headroom;               /* the ceilings, over those means */
     double pressure;
     unsigned free_extras;
-} recipe;
+} pass_settings;
 
 static int by_size(const void *left, const void *right)
 {
@@ -50,7 +50,7 @@ static double cell_seconds(const sp_option *option, int stage)
 }
 
 /* Clears the board, and sets the policy and the items' order. */
-static void start_pass(sp_search *search, const recipe *pass)
+static void start_pass(sp_search *search, const pass_settings *pass)
 {
     for (sp_item *item = search->items; item < search->items + search->count; item++)
         sp_set_placed(search, item, false);
@@ -95,7 +95,7 @@ static bool place_items(sp_search *search, bool only_rigid, bool gives_up)
     return true;
 }
 
-static bool run_pass(sp_search *search, const recipe *pass)
+static bool run_pass(sp_search *search, const pass_settings *pass)
 {
     start_pass(search, pass);
     /* Where memory is tight, the tables that cannot flow around others go first. */
@@ -120,9 +120,9 @@ static const sp_option *likely_option(const sp_search *search, const sp_item *it
     return item->options;
 }
 
-static recipe first_recipe(const sp_search *search)
+static pass_settings first_settings(const sp_search *search)
 {
-    recipe pass = {.headroom = 1.05, .pressure = pressures[0], .free_extras = SP_ALL_EXTRAS};
+    pass_settings pass = {.headroom = 1.05, .pressure = pressures[0], .free_extras = SP_ALL_EXTRAS};
     const sp_balance pinned = sp_tally_balance(&search->tally);
     memcpy(pass.means, pinned.mean, sizeof pass.means);
     for (const sp_item *item = search->items; item < search->items + search->count; item++) {
@@ -140,7 +140,7 @@ static void keep_placements(sp_search *search)
 }
 
 /* Running the pass again would not do: by then the search may be in a hurry. */
-static void restore_placements(sp_search *search, const recipe *pass)
+static void restore_placements(sp_search *search, const pass_settings *pass)
 {
     start_pass(search, pass);
     for (sp_item *item = search->items; item < search->items + search->count; item++) {
@@ -150,14 +150,14 @@ static void restore_placements(sp_search *search, const recipe *pass)
 }
 
 /* With `best` just run, tries variations of it, and leaves the quickest placed. */
-static void vary_passes(sp_search *search, recipe best)
+static void vary_passes(sp_search *search, pass_settings best)
 {
     static const double headrooms[] = {1, 1.02, 1.1};
     const int64_t end = search->work + PASSES_WORK;
     sp_balance quickest = sp_tally_balance(&search->tally);
     keep_placements(search);
     for (unsigned i = 0; i < MOST_PASSES && (i == 0 || search->work < end); i++) {
-        recipe pass = best;
+        pass_settings pass = best;
         memcpy(pass.means, quickest.mean, sizeof pass.means);
         pass.headroom = headrooms[i % SP_COUNT(headrooms)];
         pass.free_extras = ~i & SP_ALL_EXTRAS;
@@ -173,7 +173,7 @@ static void vary_passes(sp_search *search, recipe best)
 }
 
 /* For when no greedy pass fits: packs the rigid tables, then the rest, repairing overflows. */
-static sp_packing pack(sp_search *search, const recipe *pass, int64_t work)
+static sp_packing pack(sp_search *search, const pass_settings *pass, int64_t work)
 {
     start_pass(search, pass);
     const sp_packing packing = sp_pack_whole_tables(search);
@@ -187,7 +187,7 @@ static shardplan_status find_plan(sp_search *search, shardplan_error **error)
 {
     const int64_t count = (int64_t)search->count;
     const int64_t repairing = REPAIRING_WORK + REPAIRING_WORK_PER_TABLE * SP_MIN(count, 10000);
-    recipe pass = first_recipe(search);
+    pass_settings pass = first_settings(search);
     const shardplan_status room = sp_check_room(search, error);
     if (room != SHARDPLAN_OK)
         return room;
@@ -212,21 +212,21 @@ static shardplan_status find_plan(sp_search *search, shardplan_error **error)
 static bool create_search(sp_search *search, shardplan_plan *plan, const sp_model *model)
 {
     /* A grid may name each host several times. */
-    const size_t ranks = (size_t)plan->world_size, shards = SP_MOST_VISITS * ranks;
+    const size_t ranks = (size_t)plan->world_size, shards = SP_MOST_HOST_REPEATS * ranks;
     search->plan = plan;
     search->items = SP_NEW(sp_item, plan->table_count);
     search->grid = (sp_grid){.row_cuts = SP_NEW(int64_t, ranks + 1),
                              .column_cuts = SP_NEW(int64_t, shards + 1),
                              .ranks = SP_NEW(int, shards),
                              .copy_stride = 1};
-    search->sites = SP_NEW(sp_site, 3 * ranks);
-    search->heights = SP_NEW(double, ranks);
+    search->candidates = SP_NEW(sp_candidate, 3 * ranks);
+    search->loads = SP_NEW(double, ranks);
     search->limits = SP_NEW(int64_t, ranks);
     if (!search->items || !search->grid.row_cuts || !search->grid.column_cuts ||
-        !search->grid.ranks || !search->sites || !search->heights || !search->limits ||
+        !search->grid.ranks || !search->candidates || !search->loads || !search->limits ||
         !sp_tally_plan(model, &search->tally))
         return false;
-    search->selection = search->sites + ranks;
+    search->selection = search->candidates + ranks;
     search->hosts = search->selection + ranks;
     for (size_t t = 0; t < plan->table_count; t++) {
         sp_table *table = &plan->tables[t];
@@ -254,8 +254,8 @@ static void destroy_search(sp_search *search)
     sp_grid_destroy(&search->grid);
     free(search->trial.cells);
     free(search->best.cells);
-    free(search->sites);
-    free(search->heights);
+    free(search->candidates);
+    free(search->loads);
     free(search->limits);
 }
 

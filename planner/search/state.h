@@ -42,14 +42,14 @@ typedef struct {
     double margin;                   /* bytes that a placement tries to leave on each rank */
     double noise;                    /* blurs the choice of ranks, by this part of a cell */
     unsigned free_extras;            /* taken as paid for already */
-    bool is_snug;                    /* takes the fullest ranks that have room */
+    bool is_best_fit;                /* takes the fullest ranks that have room */
 } sp_policy;
 
 /* A rank or host, as a place for one cell. */
 typedef struct {
     double shortage, score;
     int index;
-} sp_site;
+} sp_candidate;
 
 typedef struct {
     shardplan_plan *plan;
@@ -67,8 +67,8 @@ typedef struct {
     /* Scratch, so that trying a placement allocates nothing. */
     sp_grid grid;
     sp_placement trial, best;
-    sp_site *sites, *selection, *hosts;
-    double *heights;
+    sp_candidate *candidates, *selection, *hosts;
+    double *loads;
     int64_t *limits;
 } sp_search;
 
@@ -79,7 +79,7 @@ enum { SP_PRICING_WORK = 25 };
 enum { SP_EVERY_COUNT = 8 };
 
 /* How many times a grid may name each host, on average. */
-enum { SP_MOST_VISITS = 8 };
+enum { SP_MOST_HOST_REPEATS = 8 };
 
 /* options.c. False when out of memory. */
 bool sp_list_options(sp_search *search);
@@ -91,15 +91,15 @@ double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_
 double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shardplan_sharding type,
                          double *count);
 
-/* sites.c: puts the option's cells on the best ranks, in search->grid, chunked. */
+/* candidates.c: puts the option's cells on the best ranks, in search->grid, chunked. */
 void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *option);
 /* How loaded a rank is, as a number of such cells. */
-double sp_height(const sp_search *search, const sp_priced_shard *cell, int rank);
+double sp_relative_load(const sp_search *search, const sp_priced_shard *cell, int rank);
 
-/* pour.c: resizes the one-way cut in search->grid to level its ranks, in multiples of `granule`,
+/* uneven.c: resizes the one-way cut in search->grid to level its ranks, in multiples of `granule`,
  * leaving `margin` bytes on each if it can. Ranks that get nothing are dropped. */
-void sp_pour(sp_search *search, const sp_item *item, const sp_option *option, int64_t granule,
-             double margin);
+void sp_cut_unevenly(sp_search *search, const sp_item *item, const sp_option *option,
+                     int64_t granule, double margin);
 
 /* place.c */
 void sp_place(sp_search *search, sp_item *item);

@@ -1,12 +1,12 @@
-/* Uneven cuts. A table is poured over its ranks like water: the least loaded get the most, and none
- * more than its memory holds. */
+/* Uneven cuts. The least loaded ranks get the most of a table, until their loads are level, and
+ * none more than its memory holds. */
 #include "planner/search/state.h"
 
 #include "planner/plan/memory.h"
 
 #include <math.h>
 
-enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192, SNUG_SLOPE = 64 };
+enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192, BEST_FIT_SLOPE = 64 };
 
 typedef struct {
     const shardplan_plan *plan;
@@ -14,21 +14,21 @@ typedef struct {
     const sp_cut *cut;
     bool by_rows;
     int64_t granule, total; /* the table is `total` granules long */
-} liquid;
+} cut_axis;
 
-static sp_memory piece_memory(const liquid *poured, int64_t granules)
+static sp_memory piece_memory(const cut_axis *axis, int64_t granules)
 {
-    const int64_t size = granules * poured->granule;
-    return sp_shard_memory(poured->plan, poured->table, poured->cut,
-                           poured->by_rows ? size : poured->table->rows,
-                           poured->by_rows ? poured->table->columns : size);
+    const int64_t size = granules * axis->granule;
+    return sp_shard_memory(axis->plan, axis->table, axis->cut,
+                           axis->by_rows ? size : axis->table->rows,
+                           axis->by_rows ? axis->table->columns : size);
 }
 
 /* The most granules, or very nearly, that fit in `bytes`, where all of them do not. */
-static int64_t most_that_fit(sp_search *search, const liquid *poured, double whole_bytes,
+static int64_t most_that_fit(sp_search *search, const cut_axis *axis, double whole_bytes,
                              double bytes)
 {
-    int64_t fits = 0, fails = poured->total;
+    int64_t fits = 0, fails = axis->total;
     double fit_bytes = 0, fail_bytes = whole_bytes;
     for (bool aims_low = true; fails - fits > 1 + fits / LIMIT_PRECISION; aims_low = !aims_low) {
         /* Memory is nearly linear, so probes just either side of the line end this in a few. */
@@ -36,36 +36,36 @@ static int64_t most_that_fit(sp_search *search, const liquid *poured, double who
             (double)fits + (double)(fails - fits) * (bytes - fit_bytes) / (fail_bytes - fit_bytes);
         const double aim = line + (aims_low ? -line : line) / (4 * LIMIT_PRECISION) + !aims_low;
         const int64_t probe = SP_MIN(SP_MAX((int64_t)aim, fits + 1), fails - 1);
-        const double probe_bytes = (double)sp_memory_total(piece_memory(poured, probe));
+        const double probe_bytes = (double)sp_memory_total(piece_memory(axis, probe));
         *(probe_bytes <= bytes ? &fits : &fails) = probe;
         *(probe_bytes <= bytes ? &fit_bytes : &fail_bytes) = probe_bytes;
-        search->work += SP_PRICING_WORK * (int64_t)poured->table->feature_count / 2;
+        search->work += SP_PRICING_WORK * (int64_t)axis->table->feature_count / 2;
     }
     return fits;
 }
 
 /* Fills search->limits, and gives their sum. */
-static double find_limits(sp_search *search, const liquid *poured, int64_t count, double kept_bytes)
+static double find_limits(sp_search *search, const cut_axis *axis, int64_t count, double kept_bytes)
 {
-    const double whole_bytes = (double)sp_memory_total(piece_memory(poured, poured->total));
+    const double whole_bytes = (double)sp_memory_total(piece_memory(axis, axis->total));
     double sum = 0, bytes_before = NAN;
     for (int64_t i = 0; i < count; i++) {
         const double bytes = sp_free_bytes(&search->tally, search->grid.ranks[i]) - kept_bytes;
         if (!search->tally.has_limits || bytes >= whole_bytes)
-            search->limits[i] = poured->total;
+            search->limits[i] = axis->total;
         else if (bytes == bytes_before)
             search->limits[i] = search->limits[i - 1];
         else
-            search->limits[i] = bytes > 0 ? most_that_fit(search, poured, whole_bytes, bytes) : 0;
+            search->limits[i] = bytes > 0 ? most_that_fit(search, axis, whole_bytes, bytes) : 0;
         sum += (double)search->limits[i];
         bytes_before = bytes;
     }
     return sum;
 }
 
-static int64_t depth(const sp_search *search, int64_t i, double level)
+static int64_t size_at_level(const sp_search *search, int64_t i, double level)
 {
-    const double granules = SP_MIN(level - search->heights[i], (double)search->limits[i]);
+    const double granules = SP_MIN(level - search->loads[i], (double)search->limits[i]);
     return granules > 0 ? (int64_t)granules : 0;
 }
 
@@ -74,8 +74,8 @@ static void level_out(sp_search *search, int64_t count, int64_t total)
 {
     double low = INFINITY, high = -INFINITY;
     for (int64_t i = 0; i < count; i++) {
-        low = SP_MIN(low, search->heights[i]);
-        high = SP_MAX(high, search->heights[i] + (double)total + 1);
+        low = SP_MIN(low, search->loads[i]);
+        high = SP_MAX(high, search->loads[i] + (double)total + 1);
     }
     const double close_enough = SP_MAX(0.01, (double)total / (double)count / LIMIT_PRECISION);
     int64_t left = total;
@@ -83,7 +83,7 @@ static void level_out(sp_search *search, int64_t count, int64_t total)
         const double level = (low + high) / 2;
         int64_t sum = 0;
         for (int64_t i = 0; i < count && sum < total; i++)
-            sum += depth(search, i, level);
+            sum += size_at_level(search, i, level);
         left = sum < total ? total - sum : left;
         *(sum < total ? &low : &high) = level;
         search->work += count / 4;
@@ -92,19 +92,19 @@ static void level_out(sp_search *search, int64_t count, int64_t total)
      */
     int64_t unused = 0;
     for (int64_t i = 0; i < count; i++)
-        unused = sp_add(unused, depth(search, i, high) - depth(search, i, low));
+        unused = sp_add(unused, size_at_level(search, i, high) - size_at_level(search, i, low));
     const bool high_suffices = unused >= left;
     for (int64_t i = 0; i < count; i++) {
-        const int64_t size = depth(search, i, low);
-        const int64_t most = high_suffices ? depth(search, i, high) : search->limits[i];
+        const int64_t size = size_at_level(search, i, low);
+        const int64_t most = high_suffices ? size_at_level(search, i, high) : search->limits[i];
         const int64_t more = SP_MIN(left, most - size);
         search->limits[i] = size + more;
         left -= more;
     }
 }
 
-void sp_pour(sp_search *search, const sp_item *item, const sp_option *option, int64_t granule,
-             double margin)
+void sp_cut_unevenly(sp_search *search, const sp_item *item, const sp_option *option,
+                     int64_t granule, double margin)
 {
     const sp_table *table = item->table;
     const bool by_rows = option->type == SHARDPLAN_ROW_WISE;
@@ -113,20 +113,20 @@ void sp_pour(sp_search *search, const sp_item *item, const sp_option *option, in
     int64_t *cuts = by_rows ? grid->row_cuts : grid->column_cuts;
     const int64_t count = *bands, total = (by_rows ? table->rows : table->columns) / granule;
     const sp_cut cut = search->trial.shape.cut;
-    const liquid poured = {search->plan, table, &cut, by_rows, granule, total};
+    const cut_axis axis = {search->plan, table, &cut, by_rows, granule, total};
 
     const double asking = search->trial.common_bytes - item->least_common_bytes;
-    const bool fits = find_limits(search, &poured, count, asking + margin) >= (double)total;
+    const bool fits = find_limits(search, &axis, count, asking + margin) >= (double)total;
     for (int64_t i = 0; i < count; i++) {
-        const double cells = sp_height(search, &option->cell, grid->ranks[i]) +
+        const double cells = sp_relative_load(search, &option->cell, grid->ranks[i]) +
                              search->policy.noise * sp_chance(search);
         const double limit = (double)search->limits[i];
         if (!fits) /* what does not fit is shared out equally */
-            search->heights[i] = -limit;
-        else if (search->policy.is_snug) /* small rooms fill first */
-            search->heights[i] = SNUG_SLOPE * limit;
+            search->loads[i] = -limit;
+        else if (search->policy.is_best_fit) /* small rooms fill first */
+            search->loads[i] = BEST_FIT_SLOPE * limit;
         else
-            search->heights[i] = cells * (double)total / (double)count;
+            search->loads[i] = cells * (double)total / (double)count;
         search->limits[i] = fits ? search->limits[i] : total;
     }
     level_out(search, count, total);

@@ -5,8 +5,8 @@
 #define LOAD_WEIGHT 0.25
 
 /* What the sum of the loads' squares gains from one cell: on a rank, and on top of another. */
-static double strain(const sp_search *search, const sp_priced_shard *cell, const double *seconds,
-                     double used_bytes)
+static double added_square_load(const sp_search *search, const sp_priced_shard *cell,
+                                const double *seconds, double used_bytes)
 {
     const sp_policy *policy = &search->policy;
     double sum = policy->byte_seconds * cell->bytes * used_bytes * policy->byte_weight;
@@ -15,11 +15,11 @@ static double strain(const sp_search *search, const sp_priced_shard *cell, const
     return sum;
 }
 
-double sp_height(const sp_search *search, const sp_priced_shard *cell, int rank)
+double sp_relative_load(const sp_search *search, const sp_priced_shard *cell, int rank)
 {
     const sp_rank_load *load = &search->tally.ranks[rank];
-    return strain(search, cell, load->seconds, search->mean_room - load->room) /
-           strain(search, cell, cell->seconds, cell->bytes);
+    return added_square_load(search, cell, load->seconds, search->mean_room - load->room) /
+           added_square_load(search, cell, cell->seconds, cell->bytes);
 }
 
 static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option *option)
@@ -27,7 +27,8 @@ static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option 
     const sp_policy *policy = &search->policy;
     const sp_priced_shard *cell = &option->cell;
     const double needed = cell->bytes + option->common_bytes - item->least_common_bytes;
-    const double noise = policy->noise * strain(search, cell, cell->seconds, cell->bytes);
+    const double noise =
+        policy->noise * added_square_load(search, cell, cell->seconds, cell->bytes);
     for (int rank = 0; rank < search->plan->world_size; rank++) {
         const sp_rank_load *load = &search->tally.ranks[rank];
         double excess = 0;
@@ -39,37 +40,39 @@ static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option 
         const double blur = noise > 0 ? sp_chance(search) : 0;
         const double shortage = needed - sp_free_bytes(&search->tally, rank);
         const double score =
-            strain(search, cell, load->seconds, search->mean_room - load->room) + noise * blur;
-        search->sites[rank] =
-            (sp_site){search->tally.has_limits ? SP_MAX(shortage, 0) : 0,
-                      policy->is_snug ? policy->noise * blur * cell->bytes - shortage
-                                      : excess + LOAD_WEIGHT * score,
-                      rank};
+            added_square_load(search, cell, load->seconds, search->mean_room - load->room) +
+            noise * blur;
+        search->candidates[rank] =
+            (sp_candidate){search->tally.has_limits ? SP_MAX(shortage, 0) : 0,
+                           policy->is_best_fit ? policy->noise * blur * cell->bytes - shortage
+                                               : excess + LOAD_WEIGHT * score,
+                           rank};
     }
     search->work += search->plan->world_size;
 }
 
 /* A total order, so that no choice depends on how a list is searched. */
-static bool is_better(const sp_site *a, const sp_site *b)
+static bool is_better(const sp_candidate *a, const sp_candidate *b)
 {
     if (a->shortage != b->shortage)
         return a->shortage < b->shortage;
     return a->score != b->score ? a->score < b->score : a->index < b->index;
 }
 
-/* The worst of the `wanted` best sites, by Hoare's selection. */
-static sp_site last_of_the_best(const sp_site *sites, int count, int wanted, sp_site *scratch)
+/* The worst of the `wanted` best candidates, by Hoare's selection. */
+static sp_candidate last_of_the_best(const sp_candidate *candidates, int count, int wanted,
+                                     sp_candidate *scratch)
 {
-    sp_site best = sites[0];
+    sp_candidate best = candidates[0];
     for (int i = 0; i < count; i++) {
-        scratch[i] = sites[i];
-        if (is_better(&sites[i], &best))
-            best = sites[i];
+        scratch[i] = candidates[i];
+        if (is_better(&candidates[i], &best))
+            best = candidates[i];
     }
     if (wanted == 1)
         return best;
     for (int low = 0, high = count - 1; low < high;) {
-        const sp_site pivot = scratch[wanted - 1];
+        const sp_candidate pivot = scratch[wanted - 1];
         int i = low, j = high;
         while (i <= j) {
             while (is_better(&scratch[i], &pivot))
@@ -77,7 +80,7 @@ static sp_site last_of_the_best(const sp_site *sites, int count, int wanted, sp_
             while (is_better(&pivot, &scratch[j]))
                 j--;
             if (i <= j) {
-                const sp_site swapped = scratch[i];
+                const sp_candidate swapped = scratch[i];
                 scratch[i++] = scratch[j];
                 scratch[j--] = swapped;
             }
@@ -88,15 +91,15 @@ static sp_site last_of_the_best(const sp_site *sites, int count, int wanted, sp_
     return scratch[wanted - 1];
 }
 
-/* Moves the `wanted` best sites to the front, in the order that they had. */
-static void keep_best(sp_search *search, sp_site *sites, int count, int wanted)
+/* Moves the `wanted` best candidates to the front, in the order that they had. */
+static void keep_best(sp_search *search, sp_candidate *candidates, int count, int wanted)
 {
     if (wanted == count)
         return;
-    const sp_site last = last_of_the_best(sites, count, wanted, search->selection);
+    const sp_candidate last = last_of_the_best(candidates, count, wanted, search->selection);
     for (int i = 0, kept = 0; kept < wanted; i++) {
-        if (!is_better(&last, &sites[i]))
-            sites[kept++] = sites[i];
+        if (!is_better(&last, &candidates[i]))
+            candidates[kept++] = candidates[i];
     }
     search->work += wanted > 1 ? 2 * count : 0;
 }
@@ -104,9 +107,9 @@ static void keep_best(sp_search *search, sp_site *sites, int count, int wanted)
 static void weigh_hosts(sp_search *search, int host_count, int host_size, int wanted)
 {
     for (int host = 0; host < host_count; host++) {
-        sp_site *ranks = &search->sites[(size_t)host * (size_t)host_size];
+        sp_candidate *ranks = &search->candidates[(size_t)host * (size_t)host_size];
         keep_best(search, ranks, host_size, wanted);
-        search->hosts[host] = (sp_site){.index = host};
+        search->hosts[host] = (sp_candidate){.index = host};
         for (int i = 0; i < wanted; i++) {
             search->hosts[host].shortage += ranks[i].shortage;
             search->hosts[host].score += ranks[i].score;
@@ -119,8 +122,9 @@ static void deal_column_bands(sp_search *search, const sp_option *option, int ho
 {
     const sp_priced_shard *cell = &option->cell;
     const int local = option->ranks, filled = (int)option->shape.cut.row_bands;
-    const double added = filled * LOAD_WEIGHT * strain(search, cell, cell->seconds, cell->bytes);
-    double *free_bytes = search->heights;
+    const double added =
+        filled * LOAD_WEIGHT * added_square_load(search, cell, cell->seconds, cell->bytes);
+    double *free_bytes = search->loads;
     for (int host = 0; host < host_count; host++) {
         free_bytes[host] = sp_free_bytes(&search->tally, host * local);
         for (int i = 1; i < filled; i++)
@@ -166,6 +170,6 @@ void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *op
     keep_best(search, search->hosts, host_count, hosts);
     for (int i = 0; i < option->shards; i++) {
         const int host = search->hosts[i / option->ranks].index;
-        grid->ranks[i] = search->sites[host * host_size + i % option->ranks].index;
+        grid->ranks[i] = search->candidates[host * host_size + i % option->ranks].index;
     }
 }
