@@ -37,28 +37,22 @@ static bool append(shardplan_error *error, const char *line)
     return !error->message.failed;
 }
 
-void sp_add_fault_list(shardplan_error **error, shardplan_status status, const char *format,
-                       va_list arguments)
+void sp_add_fault(shardplan_error **error, shardplan_status status, const char *format, ...)
 {
     if (!error || (*error && (*error)->is_static))
         return;
     if (!*error && (*error = SP_NEW(shardplan_error, 1)))
         (*error)->status = status;
     sp_text line = {0};
+    va_list arguments;
+    va_start(arguments, format);
     sp_text_vprintf(&line, format, arguments);
+    va_end(arguments);
     if (!*error || line.failed || !append(*error, line.data)) {
         shardplan_error_destroy(*error);
         *error = (shardplan_error *)&no_memory;
     }
     free(line.data);
-}
-
-void sp_add_fault(shardplan_error **error, shardplan_status status, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    sp_add_fault_list(error, status, format, arguments);
-    va_end(arguments);
 }
 
 void sp_add_faults(shardplan_error **error, shardplan_status status, const char *lines)

@@ -6,15 +6,11 @@
 
 #include <shardplan/error.h>
 
-#include <stdarg.h>
-
 SP_BEGIN_C
 
 /* Control characters are escaped, so a fault is one line and safe on a terminal. */
 void sp_add_fault(shardplan_error **error, shardplan_status status, const char *format, ...)
     SP_PRINTF(3, 4);
-void sp_add_fault_list(shardplan_error **error, shardplan_status status, const char *format,
-                       va_list arguments) SP_PRINTF(3, 0);
 
 /* Adds a fault and gives its status. A macro, so that static analysis sees that it is a failure. */
 #define sp_fail(error, status, ...) (sp_add_fault(error, status, __VA_ARGS__), (status))

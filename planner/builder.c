@@ -4,7 +4,6 @@
 #include "base/atomic_file.h"
 #include "base/json/parse.h"
 #include "base/sized.h"
-#include "planner/plan/guard.h"
 #include "planner/plan/plan.h"
 
 #include <math.h>
@@ -138,13 +137,7 @@ static json_t *edit_part(shardplan_builder *builder, const char *key, json_t *(*
 
 static json_t *limits_json(const int64_t *limits, size_t count)
 {
-    if (count == 1)
-        return json_integer(limits[0]);
-    json_t *list = json_array();
-    bool ok = true;
-    for (size_t rank = 0; ok && rank < count; rank++)
-        ok = sp_append(list, json_integer(limits[rank]));
-    return sp_keep_if(ok, list);
+    return count == 1 ? json_integer(limits[0]) : sp_numbers_json(NULL, limits, count);
 }
 
 shardplan_status shardplan_builder_set_topology(shardplan_builder *builder,

@@ -80,7 +80,7 @@ static shardplan_status fill_plan(const shardplan_builder *builder, shardplan_pl
     else if (builder->allow_overflow)
         status = sp_place_or_overflow(plan, error);
     else
-        status = sp_place_auto_tables(plan, error);
+        status = sp_place_auto_tables(plan, 0, error);
     if (status == SHARDPLAN_OK)
         status = check_placed_tables(&document, plan);
     if (status == SHARDPLAN_OK)

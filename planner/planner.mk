@@ -4,8 +4,8 @@ libcore_la_SOURCES += \
 	planner/cost/cost.h planner/cost/fit.c planner/cost/fit.h planner/cost/hardware.c \
 	planner/cost/hardware.h planner/cost/tally.c planner/cost/tally.h planner/json/bytes.c \
 	planner/json/edit.c planner/json/edit.h planner/json/write.c planner/plan/guard.c \
-	planner/plan/guard.h planner/plan/hash.c planner/plan/keys.c planner/plan/keys.h \
-	planner/plan/memory.c planner/plan/memory.h planner/plan/optimizer.c planner/plan/optimizer.h \
+	planner/plan/hash.c planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c \
+	planner/plan/memory.h planner/plan/optimizer.c planner/plan/optimizer.h \
 	planner/plan/parameters.c planner/plan/parameters.h planner/plan/plan.c planner/plan/plan.h \
 	planner/plan/queries.c planner/plan/route.c planner/plan/route.h planner/report/advice.c \
 	planner/report/diff.c planner/report/format.c planner/report/format.h planner/report/render.c \

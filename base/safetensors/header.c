@@ -68,15 +68,12 @@ static shardplan_status add_member(json_t *object, const char *key, json_t *valu
 static json_t *tensor_entry(const shardplan_tensor *tensor, const sp_tensor_place *place)
 {
     json_t *shape = json_array();
-    bool ok = shape != NULL;
+    bool ok = true;
     for (size_t axis = 0; ok && axis < tensor->axes; axis++)
-        ok = json_array_append_new(shape, json_integer(tensor->shape[axis])) == 0;
+        ok = sp_append(shape, json_integer(tensor->shape[axis]));
     const json_int_t begin = place->offset, end = begin + place->elements * place->element_bytes;
-    json_t *entry = ok ? json_pack("{sssOs[II]}", "dtype", sp_tensor_type_of(tensor->type)->name,
-                                   "shape", shape, "data_offsets", begin, end)
-                       : NULL;
-    json_decref(shape);
-    return entry;
+    return json_pack("{ss so s[II]}", "dtype", sp_tensor_type_of(tensor->type)->name, "shape",
+                     sp_keep_if(ok, shape), "data_offsets", begin, end);
 }
 
 static shardplan_status add_members(json_t *root, const sp_tensors_header *header, const char *path,

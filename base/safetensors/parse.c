@@ -228,8 +228,10 @@ static void read_entry(parser *in, const char *name)
 {
     if (strcmp(name, SP_METADATA_KEY) != 0)
         read_tensor(in, name);
-    else if (!accept(in, "null"))
+    else if (!comes_next(in, "n"))
         read_object(in, read_metadata_text);
+    else if (!accept(in, "null"))
+        refuse(in, "expected an object or null");
 }
 
 shardplan_status sp_parse_tensors_header(shardplan_tensors *file, shardplan_error **error)

@@ -3,7 +3,7 @@
 #include "base/alloc.h"
 #include "base/json/parse.h"
 #include "base/json/write.h"
-#include "planner/plan/guard.h"
+#include "planner/plan/keys.h"
 
 #include <string.h>
 

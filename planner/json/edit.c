@@ -61,7 +61,7 @@ bool sp_has_one_place(shardplan_sharding type)
            type == SHARDPLAN_TABLE_COLUMN_WISE;
 }
 
-static json_t *numbers_json(const int *narrow, const int64_t *wide, size_t count)
+json_t *sp_numbers_json(const int *narrow, const int64_t *wide, size_t count)
 {
     json_t *list = json_array();
     bool ok = true;
@@ -78,9 +78,9 @@ static json_t *directive_json(const sp_directive *directive)
         ok &= sp_set(object, sp_places_key(directive->type),
                      sp_has_one_place(directive->type)
                          ? json_integer(directive->places[0])
-                         : numbers_json(directive->places, NULL, directive->count));
+                         : sp_numbers_json(directive->places, NULL, directive->count));
     if (directive->sizes)
-        ok &= sp_set(object, "sizes", numbers_json(NULL, directive->sizes, directive->count));
+        ok &= sp_set(object, "sizes", sp_numbers_json(NULL, directive->sizes, directive->count));
     return sp_keep_if(ok, object);
 }
 

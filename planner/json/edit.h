@@ -17,6 +17,9 @@ json_t *sp_edit_table(json_t **document, size_t table);
 /* A choice's name, or else its number, for validation to refuse. */
 json_t *sp_choice_json(const sp_choices *choices, int value);
 
+/* A list of whichever array is given. */
+json_t *sp_numbers_json(const int *narrow, const int64_t *wide, size_t count);
+
 /* The key under which a directive names its ranks or hosts, or NULL if it names none. */
 const char *sp_places_key(shardplan_sharding type);
 /* Whether that key holds one number rather than a list. */

@@ -1,5 +1,4 @@
-#include "planner/plan/guard.h"
-
+/* Measures a plan's text before it is parsed. It does not judge syntax. */
 #include "planner/plan/keys.h"
 
 #include <string.h>

@@ -16,6 +16,10 @@ enum {
 };
 #define SP_MAX_ROWS (INT64_C(1) << 48)
 
+/* guard.c: the sp_json_guard that holds a text against these, in one pass that allocates nothing.
+ */
+const char *sp_passed_limit(const char *text, size_t length, size_t *longest_string);
+
 /* Sets of an enum's values. */
 #define SP_BIT(value) (1U << (value))
 #define SP_ALL (~0U)

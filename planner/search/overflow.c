@@ -8,7 +8,7 @@
 static bool is_refused(shardplan_plan *plan, shardplan_status *status, shardplan_error **error)
 {
     shardplan_error *faults = NULL;
-    (void)sp_place_auto_tables(plan, &faults);
+    (void)sp_place_auto_tables(plan, 0, &faults);
     *status = shardplan_error_status(faults);
     const bool refused = *status == SHARDPLAN_DOES_NOT_FIT || *status == SHARDPLAN_NO_PLAN_FOUND;
     sp_error_move(refused ? NULL : error, faults);
@@ -44,7 +44,7 @@ static shardplan_status place_in_more_memory(shardplan_plan *plan, shardplan_err
     }
     plan->memory_limits = NULL;
     if (refused)
-        status = sp_place_auto_tables(plan, error);
+        status = sp_place_auto_tables(plan, 0, error);
     plan->memory_limits = limits;
     free(raised);
     return status;

@@ -275,7 +275,7 @@ static shardplan_status run_search(sp_search *search, shardplan_error **error)
     return status;
 }
 
-shardplan_status sp_search_after(shardplan_plan *plan, int64_t work, shardplan_error **error)
+shardplan_status sp_place_auto_tables(shardplan_plan *plan, int64_t work, shardplan_error **error)
 {
     sp_hardware hardware;
     shardplan_status status = sp_load_hardware(plan, &hardware, error);
@@ -287,9 +287,4 @@ shardplan_status sp_search_after(shardplan_plan *plan, int64_t work, shardplan_e
                                                   : sp_out_of_memory(error, "the search");
     destroy_search(&search);
     return status;
-}
-
-shardplan_status sp_place_auto_tables(shardplan_plan *plan, shardplan_error **error)
-{
-    return sp_search_after(plan, 0, error);
 }
