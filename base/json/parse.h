@@ -20,6 +20,15 @@ shardplan_status sp_parse_object_file(const char *path, sp_json_guard *guard, js
 /* What messages call that file. */
 const char *sp_source_name(const char *path);
 
+/* For guards: gives the byte past the string that opens at `quote`, or `end`. */
+static inline const char *sp_skip_json_string(const char *quote, const char *end)
+{
+    const char *c = quote + 1;
+    while (c < end && *c != '"')
+        c += *c == '\\' && c + 1 < end ? 2 : 1;
+    return c + (c < end);
+}
+
 /* json_loadb(), made safe against a failed allocation; it then gives NULL with errno at ENOMEM.
  * `longest_token` is in bytes of the text. Of a fault's place, only `position` holds. */
 json_t *sp_load_json(const char *text, size_t length, size_t longest_token, size_t flags,

@@ -19,7 +19,6 @@ enum {
 typedef struct {
     char *name;
     size_t name_length, axes;
-    uint64_t ending; /* the name's last bytes, backwards: most sorting need not fetch the name */
     int64_t *shape;
     int64_t elements;
     int64_t begin, end; /* from the start of the data */

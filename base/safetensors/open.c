@@ -104,8 +104,6 @@ static int by_place(const void *a, const void *b)
 static int by_name(const void *a, const void *b)
 {
     const sp_tensor_entry *left = a, *right = b;
-    if (left->ending != right->ending)
-        return left->ending < right->ending ? -1 : 1;
     return sp_compare_backwards(left->name, left->name_length, right->name, right->name_length);
 }
 
@@ -148,14 +146,6 @@ static const char *sort_names(void *array, size_t count, size_t size,
 
 static shardplan_status index_names(shardplan_tensors *file, shardplan_error **error)
 {
-    for (size_t i = 0; i < file->count; i++) {
-        sp_tensor_entry *tensor = &file->tensors[i];
-        for (size_t back = 1; back <= sizeof tensor->ending; back++)
-            tensor->ending =
-                tensor->ending << 8 | (back <= tensor->name_length
-                                           ? (unsigned char)tensor->name[tensor->name_length - back]
-                                           : 0);
-    }
     const char *twice = sort_names(file->tensors, file->count, sizeof *file->tensors, by_name);
     if (!twice)
         twice = sort_names(file->metadata, file->metadata_count, sizeof *file->metadata, by_key);

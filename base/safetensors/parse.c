@@ -1,6 +1,5 @@
-/* Cuts a header into names and entries, for jansson to read one at a time. The tree of a whole
- * header is too large to hold on every rank: 460 MiB for 100,000 tables with Adam, where this takes
- * 130, and up to fifty times its size for a hostile one. */
+/* Hands jansson a header in short runs of entries. The tree of a whole one is too large to hold on
+ * every rank: 460 MiB for 100,000 tables with Adam, and fifty times its size for a hostile one. */
 #include "base/json/parse.h"
 #include "base/alloc.h"
 #include "base/arithmetic.h"
@@ -12,134 +11,69 @@
 #include <string.h>
 
 /* An escape takes up to six bytes, so whatever is written can be read. */
-enum { MOST_STRING_BYTES = 8 * SP_MOST_TEXT_BYTES, MOST_ENTRY_BYTES = 1 << 16 };
+enum {
+    MOST_STRING_BYTES = 8 * SP_MOST_TEXT_BYTES,
+    MOST_ENTRY_BYTES = 1 << 16,
+    RUN_BYTES = 1 << 14
+};
+
+static const char spaces[] = " \t\r\n", what[] = "a tensor file's header";
 
 typedef struct {
     shardplan_tensors *file;
     shardplan_error **error;
-    shardplan_status status; /* the first failure, after which the header reads as ended */
-    const char *text, *at;   /* it ends in a NUL */
-    sp_text value;
+    const char *text, *at, *end; /* a NUL stands at the end */
 } parser;
 
-typedef void member_reader(parser *in, const char *key);
-
-static void refuse(parser *in, const char *reason)
+static shardplan_status refuse(const parser *in, const char *at, const char *reason)
 {
-    if (in->status == SHARDPLAN_OK)
-        in->status = sp_fail(in->error, SHARDPLAN_INVALID,
-                             "%s: the safetensors header is damaged at byte %td: %s",
-                             in->file->path, SP_LENGTH_BYTES + in->at - in->text, reason);
+    return sp_fail(in->error, SHARDPLAN_INVALID,
+                   "%s: the safetensors header is damaged at byte %td: %s", in->file->path,
+                   SP_LENGTH_BYTES + at - in->text, reason);
 }
 
-static void out_of_memory(parser *in)
+static shardplan_status refuse_count(const parser *in)
 {
-    if (in->status == SHARDPLAN_OK)
-        in->status = sp_out_of_memory(in->error, "a tensor file's header");
-}
-
-static bool comes_next(parser *in, const char *wanted)
-{
-    in->at += strspn(in->at, " \t\r\n");
-    return in->status == SHARDPLAN_OK && strncmp(in->at, wanted, strlen(wanted)) == 0;
-}
-
-static bool accept(parser *in, const char *wanted)
-{
-    const bool found = comes_next(in, wanted);
-    in->at += found ? strlen(wanted) : 0;
-    return found;
-}
-
-/* Steps past a string or an object. */
-static void skip_value(parser *in)
-{
-    const char *start = in->at;
-    const ptrdiff_t most_bytes = *start == '{' ? MOST_ENTRY_BYTES : MOST_STRING_BYTES;
-    bool quoted = false, escaped = false;
-    for (int depth = 0; in->status == SHARDPLAN_OK && (in->at == start || quoted || depth > 0);
-         in->at++) {
-        const char next = *in->at;
-        if (next == '\0' || in->at - start == most_bytes) {
-            refuse(in, next ? "a tensor's entry is over 64 KiB, or a string over 16 MiB"
-                            : "it ends inside a value");
-            return;
-        }
-        depth += quoted ? 0 : (next == '{') - (next == '}');
-        quoted = quoted != (next == '"' && !escaped);
-        escaped = quoted && next == '\\' && !escaped;
-    }
-}
-
-/* The value that comes next. Unless it starts with `opening` it is refused as `otherwise`. */
-static json_t *read_value(parser *in, const char *opening, const char *otherwise)
-{
-    if (!comes_next(in, opening))
-        refuse(in, otherwise);
-    const char *start = in->at;
-    skip_value(in);
-    if (in->status != SHARDPLAN_OK)
-        return NULL;
-    in->value.length = 0;
-    sp_put(&in->value, "{\"\":"); /* sp_load_json() guards only objects */
-    sp_text_append(&in->value, start, (size_t)(in->at - start));
-    sp_put(&in->value, "}");
-    json_error_t fault;
-    json_t *holder = in->value.failed
-                         ? NULL
-                         : sp_load_json(in->value.data, in->value.length, in->value.length,
-                                        JSON_REJECT_DUPLICATES, &fault);
-    if (in->value.failed || (!holder && errno == ENOMEM))
-        out_of_memory(in);
-    else if (!holder)
-        refuse(in, fault.text);
-    json_t *value = json_incref(json_object_get(holder, ""));
-    json_decref(holder);
-    return value;
-}
-
-static void read_object(parser *in, member_reader *read_member)
-{
-    if (!accept(in, "{"))
-        refuse(in, "expected '{'");
-    if (accept(in, "}"))
-        return;
-    do {
-        json_t *key = read_value(in, "\"", "expected a name in quotes");
-        if (key && accept(in, ":"))
-            read_member(in, json_string_value(key));
-        else
-            refuse(in, "expected ':'");
-        json_decref(key);
-    } while (accept(in, ","));
-    if (!accept(in, "}"))
-        refuse(in, "expected ',' or '}'");
+    return sp_fail(in->error, SHARDPLAN_INVALID,
+                   "%s has too many tensors or metadata keys; allowed: up to %d of each",
+                   in->file->path, SP_MOST_HEADER_ENTRIES);
 }
 
 /* Makes room for one more tensor or text. */
-static bool grow(parser *in, void *array, size_t *capacity, size_t count, size_t size)
+static shardplan_status grow(const parser *in, void *array, size_t *capacity, size_t count,
+                             size_t size)
 {
     if (count == SP_MOST_HEADER_ENTRIES)
-        in->status = sp_fail(in->error, SHARDPLAN_INVALID,
-                             "%s has too many tensors or metadata keys; allowed: up to %d of each",
-                             in->file->path, SP_MOST_HEADER_ENTRIES);
-    else if (!sp_reserve(array, capacity, count + 1, size))
-        out_of_memory(in);
-    return in->status == SHARDPLAN_OK;
+        return refuse_count(in);
+    return sp_reserve(array, capacity, count + 1, size) ? SHARDPLAN_OK
+                                                        : sp_out_of_memory(in->error, what);
 }
 
-static void read_metadata_text(parser *in, const char *key)
+static shardplan_status read_metadata(const parser *in, json_t *texts)
 {
     shardplan_tensors *file = in->file;
-    json_t *value = read_value(in, "\"", "metadata values must be strings");
-    if (value && grow(in, &file->metadata, &file->metadata_capacity, file->metadata_count,
-                      sizeof *file->metadata)) {
+    const char *key;
+    const json_t *value;
+    if (!json_is_object(texts) && !json_is_null(texts))
+        return sp_fail(in->error, SHARDPLAN_INVALID, "%s: the metadata must be an object or null",
+                       file->path);
+    json_object_foreach(texts, key, value)
+    {
+        const shardplan_status status =
+            json_is_string(value)
+                ? grow(in, &file->metadata, &file->metadata_capacity, file->metadata_count,
+                       sizeof *file->metadata)
+                : sp_fail(in->error, SHARDPLAN_INVALID,
+                          "%s: metadata values must be strings, unlike that of \"%s\"", file->path,
+                          key);
+        if (status != SHARDPLAN_OK)
+            return status;
         const sp_metadata_entry entry = {strdup(key), strdup(json_string_value(value))};
         file->metadata[file->metadata_count++] = entry;
         if (!entry.key || !entry.value)
-            out_of_memory(in);
+            return sp_out_of_memory(in->error, what);
     }
-    json_decref(value);
+    return SHARDPLAN_OK;
 }
 
 static shardplan_status check_extent(const shardplan_tensors *file, const sp_tensor_entry *tensor,
@@ -186,6 +120,8 @@ static const char *read_fields(const json_t *value, int64_t shape[SP_MOST_AXES],
     const json_t *axes = json_object_get(value, "shape"),
                  *offsets = json_object_get(value, "data_offsets");
     int64_t ends[2];
+    if (!json_is_object(value))
+        return "expected a tensor's entry";
     if (!type)
         return "dtype must be a string";
     if (!read_counts(axes, SP_MOST_AXES, shape))
@@ -201,37 +137,88 @@ static const char *read_fields(const json_t *value, int64_t shape[SP_MOST_AXES],
     return NULL;
 }
 
-static void read_tensor(parser *in, const char *name)
+static shardplan_status read_tensor(const parser *in, const char *name, const json_t *value)
 {
     shardplan_tensors *file = in->file;
     sp_tensor_entry tensor;
     int64_t shape[SP_MOST_AXES];
-    json_t *value = read_value(in, "{", "expected a tensor's entry");
     const char *fault = read_fields(value, shape, &tensor);
-    if (value && fault)
-        in->status =
-            sp_fail(in->error, SHARDPLAN_INVALID, "%s: tensor \"%s\": %s", file->path, name, fault);
-    json_decref(value);
-    if (fault || !grow(in, &file->tensors, &file->capacity, file->count, sizeof *file->tensors))
-        return;
+    if (fault)
+        return sp_fail(in->error, SHARDPLAN_INVALID, "%s: tensor \"%s\": %s", file->path, name,
+                       fault);
+    const shardplan_status status =
+        grow(in, &file->tensors, &file->capacity, file->count, sizeof tensor);
+    if (status != SHARDPLAN_OK)
+        return status;
     tensor.name = strdup(name);
     tensor.name_length = strlen(name);
     tensor.shape = sp_duplicate(shape, tensor.axes, sizeof *shape);
     file->tensors[file->count++] = tensor;
-    if (tensor.name && tensor.shape)
-        in->status = check_extent(file, &tensor, in->error);
-    else
-        out_of_memory(in);
+    return tensor.name && tensor.shape ? check_extent(file, &tensor, in->error)
+                                       : sp_out_of_memory(in->error, what);
 }
 
-static void read_entry(parser *in, const char *name)
+/* Steps to the comma or bracket that ends a run. Only metadata, which is flat, may be long. */
+static shardplan_status skip_run(parser *in, size_t *longest_token)
 {
-    if (strcmp(name, SP_METADATA_KEY) != 0)
-        read_tensor(in, name);
-    else if (!comes_next(in, "n"))
-        read_object(in, read_metadata_text);
-    else if (!accept(in, "null"))
-        refuse(in, "expected an object or null");
+    const char *start = in->at, *entry = start;
+    bool is_flat = true;
+    for (int depth = 0, commas = 0;;) {
+        const char *token = in->at, first = *token;
+        if (first == '\0')
+            return refuse(in, token, "it ends inside a value");
+        if (depth == 0 && (first == '}' || first == ']' ||
+                           (first == ',' && token - start > RUN_BYTES &&
+                            token[1 + strspn(token + 1, spaces)] == '"')))
+            return SHARDPLAN_OK;
+        if (depth == 0) {
+            entry = token;
+            commas = 0;
+            is_flat = true;
+        }
+        depth += (first == '{' || first == '[') - (first == '}' || first == ']');
+        is_flat &= depth < 2 && first != '[';
+        in->at = first == '"' ? sp_skip_json_string(token, in->end)
+                              : token + SP_MAX(strcspn(token, "\"{}[],"), 1);
+        *longest_token = SP_MAX(*longest_token, (size_t)(in->at - token));
+        if ((first == '"' && in->at - token > MOST_STRING_BYTES) ||
+            (!is_flat && in->at - entry > MOST_ENTRY_BYTES))
+            return refuse(in, token, "a tensor's entry is over 64 KiB, or a string over 16 MiB");
+        if (first == ',' && ++commas > SP_MOST_HEADER_ENTRIES)
+            return refuse_count(in);
+    }
+}
+
+static shardplan_status read_run(parser *in)
+{
+    static const char opening[] = "{\"\":{"; /* apart from the member that sp_load_json() adds */
+    const char *start = ++in->at, *name;
+    size_t longest_token = 0;
+    shardplan_status status = skip_run(in, &longest_token);
+    if (status != SHARDPLAN_OK)
+        return status;
+    sp_text run = {0};
+    sp_put(&run, opening);
+    sp_text_append(&run, start, (size_t)(in->at - start));
+    sp_put(&run, *in->at == ']' ? "]" : "}}");
+    json_error_t fault;
+    json_t *value, *holder = run.failed ? NULL
+                                        : sp_load_json(run.data, run.length, longest_token,
+                                                       JSON_REJECT_DUPLICATES, &fault);
+    if (!holder)
+        status = run.failed || errno == ENOMEM
+                     ? sp_out_of_memory(in->error, what)
+                     : refuse(in, start + fault.position - strlen(opening), fault.text);
+    free(run.data);
+    json_t *entries = json_object_get(holder, "");
+    json_object_foreach(entries, name, value)
+    {
+        if (status == SHARDPLAN_OK)
+            status = strcmp(name, SP_METADATA_KEY) == 0 ? read_metadata(in, value)
+                                                        : read_tensor(in, name, value);
+    }
+    json_decref(holder);
+    return status;
 }
 
 shardplan_status sp_parse_tensors_header(shardplan_tensors *file, shardplan_error **error)
@@ -239,13 +226,15 @@ shardplan_status sp_parse_tensors_header(shardplan_tensors *file, shardplan_erro
     const size_t length = (size_t)file->data_start - SP_LENGTH_BYTES;
     char *text = SP_NEW(char, length + 1);
     if (!text)
-        return sp_out_of_memory(error, "a tensor file's header");
-    parser in = {file, error, sp_tensors_read_bytes(file, SP_LENGTH_BYTES, length, text, error),
-                 text, .at = text};
-    read_object(&in, read_entry);
-    if (comes_next(&in, "") && in.at < text + length)
-        refuse(&in, "only spaces may follow the closing '}'");
-    free(in.value.data);
+        return sp_out_of_memory(error, what);
+    shardplan_status status = sp_tensors_read_bytes(file, SP_LENGTH_BYTES, length, text, error);
+    parser in = {file, error, text, text + strspn(text, spaces), text + length};
+    if (status == SHARDPLAN_OK && *in.at != '{')
+        status = refuse(&in, in.at, "expected '{'");
+    while (status == SHARDPLAN_OK && *in.at != '}')
+        status = read_run(&in);
+    if (status == SHARDPLAN_OK && in.at + 1 + strspn(in.at + 1, spaces) < in.end)
+        status = refuse(&in, in.at + 1, "only spaces may follow the closing '}'");
     free(text);
-    return in.status;
+    return status;
 }

@@ -1,4 +1,5 @@
 /* Measures a plan's text before it is parsed. It does not judge syntax. */
+#include "base/json/parse.h"
 #include "planner/plan/keys.h"
 
 #include <string.h>
@@ -58,17 +59,6 @@ static const char *count_value(scan *s)
                                                 : NULL;
 }
 
-/* Gives the closing quote, or `end`. */
-static const char *skip_string(scan *s, const char *quote, const char *end)
-{
-    const char *c = quote + 1;
-    while (c < end && *c != '"')
-        c += *c == '\\' && c + 1 < end ? 2 : 1;
-    s->key = quote + 1;
-    s->key_length = (size_t)(c - s->key);
-    return c;
-}
-
 const char *sp_passed_limit(const char *text, size_t length, size_t *longest_string)
 {
     *longest_string = 0;
@@ -76,10 +66,10 @@ const char *sp_passed_limit(const char *text, size_t length, size_t *longest_str
     const char *passed = NULL;
     for (const char *c = text, *end = text + length; c < end && !passed; c++) {
         if (*c == '"') {
-            c = skip_string(&s, c, end);
-            *longest_string = SP_MAX(*longest_string, s.key_length);
-            if (c == end)
-                break;
+            s.key = c + 1;
+            c = sp_skip_json_string(c, end) - 1;
+            s.key_length = (size_t)SP_MAX(c - s.key, 0);
+            *longest_string = SP_MAX(*longest_string, s.key_length + 1);
         } else if (*c == ',') {
             passed = count_value(&s);
         } else if (*c == '[' || *c == '{') {

@@ -118,7 +118,7 @@ static void damaged_headers_are_refused(void **state)
         const char *header, *says;
     } cases[] = {
         {"[]", "expected '{'"},
-        {"{'a'}", "expected ':'"},
+        {"{'a'}", "at byte 13: ':' expected"},
         {"{'a':7}", "expected a tensor's entry"},
         {"{'a", "ends inside a value"},
         {"{} x", "only spaces may follow"},
@@ -127,7 +127,7 @@ static void damaged_headers_are_refused(void **state)
         {"{'a':" ENTRY("U8", "1,", "0,1") "}", "damaged"},
         {"{'a':" ENTRY("U8", "18446744073709551617", "0,1") "}", "damaged"},
         {"{'a':{}}", "dtype must be a string"},
-        {"{'a':" ENTRY("U8", "1", "0,1") ",}", "expected a name"},
+        {"{'a':" ENTRY("U8", "1", "0,1") ",}", "string or '}' expected"},
         {"{'a':" ENTRY("U8", "-1", "0,1") "}", "shape must be"},
         {"{'a':" ENTRY("U8", "1.0", "0,1") "}", "shape must be"},
         {"{'a':" ENTRY("U8", "1", "1") "}", "data_offsets must be"},
@@ -136,9 +136,12 @@ static void damaged_headers_are_refused(void **state)
         {"{'a':" ENTRY("F32", "4294967296,4294967296", "0,0") "}", "takes over"},
         {"{'a':" ENTRY("F32", "3", "0,12") "}", "cut short: it has 71 bytes, but tensor \"a\""},
         {"{'a':" ENTRY("U8", "2", "0,2") ",'b':" ENTRY("U8", "2", "1,3") "}", "overlap"},
-        {"{'a':" ENTRY("U8", "1", "0,1") ",'a':" ENTRY("U8", "1", "1,2") "}", "\"a\" twice"},
+        {"{'a':" ENTRY("U8", "1", "0,1") ",'a':" ENTRY("U8", "1", "1,2") "}",
+         "duplicate object key near '\"a\"'"},
+        {"{'__metadata__':[]}", "an object or null"},
+        {"{'a':" ENTRY("U8", "1", "0,1") "]", "'}' expected"},
         {"{'__metadata__':{'a':1}}", "must be strings"},
-        {"{'__metadata__':{'a':'','a':''}}", "\"a\" twice"},
+        {"{'__metadata__':{'a':'','a':''}}", "duplicate object key near '\"a\"'"},
     };
     (void)state;
     for (size_t c = 0; c < SP_COUNT(cases); c++) {
@@ -160,6 +163,38 @@ static void a_hostile_header_is_refused_without_being_held(void **state)
     const long before = sp_allocation_count();
     assert_refused(SHARDPLAN_INVALID, "over 64 KiB");
     assert_in_range(sp_allocation_count() - before, 1, 100);
+}
+
+static void write_long_header(int tensors, const char *ending)
+{
+    sp_text header = {0};
+    sp_put(&header, "{'__metadata__':{");
+    for (int i = 0; i < tensors; i++)
+        sp_text_printf(&header, "%s'key %d':'{['", i ? "," : "", i);
+    sp_put(&header, "}");
+    for (int i = 0; i < tensors; i++)
+        sp_text_printf(&header, ", 't,%d':" ENTRY("U8", "0", "0,0"), i);
+    sp_put(&header, ending);
+    write_file(header.data, "", 0);
+    free(header.data);
+}
+
+static void a_long_header_reads_as_a_short_one(void **state)
+{
+    enum { TENSORS = 10000 };
+    (void)state;
+    write_long_header(TENSORS, "}");
+    shardplan_tensors *file = open_file();
+    assert_int_equal(shardplan_tensors_count(file), TENSORS);
+    assert_string_equal(shardplan_tensors_metadata(file, "key 9999"), "{[");
+    shardplan_tensors_close(file);
+    write_long_header(TENSORS, ",'t,0':" ENTRY("U8", "0", "0,0") "}");
+    assert_refused(SHARDPLAN_INVALID, "\"t,0\" twice");
+    /* One of these has its last comma where a run would end. */
+    for (int tensors = 200; tensors < 300; tensors++) {
+        write_long_header(tensors, ",}");
+        assert_refused(SHARDPLAN_INVALID, "string or '}' expected");
+    }
 }
 
 static void overlong_strings_are_neither_written_nor_read(void **state)
@@ -315,6 +350,7 @@ int main(void)
         SP_TEST_IN_FOLDER(bad_requests_are_refused),
         SP_TEST_IN_FOLDER(damaged_headers_are_refused),
         SP_TEST_IN_FOLDER(a_hostile_header_is_refused_without_being_held),
+        SP_TEST_IN_FOLDER(a_long_header_reads_as_a_short_one),
         SP_TEST_IN_FOLDER(overlong_strings_are_neither_written_nor_read),
         SP_TEST_IN_FOLDER(other_kinds_of_file_are_named),
         cmocka_unit_test(floats_are_rounded_once),
