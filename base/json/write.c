@@ -10,7 +10,7 @@
 
 void sp_put_quoted(sp_text *out, const char *string, size_t length, size_t limit)
 {
-    const char *next = string, *end = string + length, *valid = string;
+    const char *next = string, *end = string + length, *valid = string, *unwritten = string;
     sp_put(out, "\"");
     while (next < end && (size_t)(next - string) < limit) {
         if (next >= valid)
@@ -18,17 +18,17 @@ void sp_put_quoted(sp_text *out, const char *string, size_t length, size_t limit
         const char *start = next++;
         while (next < valid && (*next & 0xc0) == 0x80)
             next++;
-        if (start == valid)
-            sp_text_printf(out, "\\x%02x", (unsigned char)*start);
-        else if (*start == '"' || *start == '\\')
-            sp_text_printf(out, "\\%c", *start);
-        else if (*start == '\n')
-            sp_put(out, "\\n");
-        else if (sp_is_control(start)) /* whose last byte is its number */
-            sp_text_printf(out, "\\u%04x", (unsigned char)next[-1]);
-        else
-            sp_text_append(out, start, (size_t)(next - start));
+        const bool is_mark = *start == '"' || *start == '\\' || *start == '\n';
+        if (start < valid && !is_mark && !sp_is_control(start))
+            continue;
+        sp_text_append(out, unwritten, (size_t)(start - unwritten));
+        unwritten = next;
+        if (is_mark)
+            sp_text_printf(out, "\\%c", *start == '\n' ? 'n' : *start);
+        else /* a control character's last byte is its number */
+            sp_text_printf(out, start < valid ? "\\u%04x" : "\\x%02x", (unsigned char)next[-1]);
     }
+    sp_text_append(out, unwritten, (size_t)(next - unwritten));
     sp_put(out, next < end ? "...\"" : "\"");
 }
 
