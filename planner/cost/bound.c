@@ -152,9 +152,7 @@ static least least_of(const cap *limit, const sp_table *table)
     least best;
     for (unsigned extras = 0; extras <= SP_ALL_EXTRAS; extras++)
         best.mean[extras] = best.rest[extras] = INFINITY;
-    const sp_memory storage =
-        sp_storage_memory(table->dtype, table->optimizer.type, table->rows, table->columns);
-    const double least_ranks = (double)sp_memory_total(storage) / limit->bytes;
+    const double least_ranks = sp_table_bytes(table) / limit->bytes;
     if (least_ranks <= 1 && limit->model->plan->world_size > 1) {
         const sp_shape copies = {.cut = {true, 1, 1, 1}, .column_hosts = 1};
         offer(&best, work_of(limit, table, &copies, 1));
