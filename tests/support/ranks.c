@@ -97,6 +97,13 @@ int sp_run_on_ranks(const struct CMUnitTest *tests, size_t count, const int *siz
 {
     if (getenv("OMPI_COMM_WORLD_SIZE"))
         return run_here(tests, count);
+    const char *asked = getenv("TEST_RANKS");
+    const int only[] = {asked ? (int)strtol(asked, NULL, 10) : 0, 0};
+    if (asked && only[0] < 1) {
+        print_error("TEST_RANKS is \"%s\"; allowed: 1 or more\n", asked);
+        return EXIT_FAILURE;
+    }
+    sizes = asked ? only : sizes;
     int result = EXIT_SUCCESS;
     for (; *sizes && result == EXIT_SUCCESS; sizes++)
         result = *sizes == 1 ? run_here(tests, count) : launch(*sizes);

@@ -13,7 +13,7 @@
 
 #define SP_RUN_ON_RANKS(tests, ...)                                                                \
     sp_run_on_ranks(tests, SP_COUNT(tests), (const int[]){__VA_ARGS__, 0})
-/* `sizes` ends in 0. */
+/* `sizes` ends in 0. TEST_RANKS names one size to run in their place. */
 int sp_run_on_ranks(const struct CMUnitTest *tests, size_t count, const int *sizes);
 
 /* While a test runs: all ranks (NULL alone), this one, and how many there are. */
