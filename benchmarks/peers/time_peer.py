@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import json
 import math
@@ -69,7 +70,8 @@ def draw_batch(tables: list[Table], bags: int, zipf: float) -> Batch:
 def time_steps(
     model: Model, tables: list[Table], bags: int, turn: Turn, options: argparse.Namespace
 ) -> list[float]:
-    gradient = torch.randn(bags, sum(t.width for t in tables)).div_(1000) if turn.train else None
+    shape = (bags, sum(t.width for t in tables))
+    gradient = torch.randn(shape, device=options.device).div_(1000) if turn.train else None
     warm_up_steps = min(MOST_WARM_UP_STEPS, turn.steps // 3)
     times = torch.zeros(warm_up_steps + turn.steps, dtype=torch.float64)
     wait = torch.cuda.synchronize if options.cuda else lambda: None
@@ -77,7 +79,8 @@ def time_steps(
     lookups_only = torch.inference_mode if options.peer == "pytorch" else torch.no_grad
     with torch.enable_grad() if turn.train else lookups_only():
         for step in range(len(times)):
-            prepared = model.prepare(draw_batch(tables, bags, turn.zipf))
+            with options.device:
+                prepared = model.prepare(draw_batch(tables, bags, turn.zipf))
             if dist.is_initialized():
                 dist.barrier()
             wait()
@@ -107,8 +110,8 @@ def main() -> None:
         "--serve", action="store_true", help="take train, zipf and steps from JSON lines of input"
     )
     options = parser.parse_args()
-    if options.cuda:
-        torch.set_default_device("cuda")
+    # Not as the default device, which would add a Python call to every operator that is timed.
+    options.device = torch.device("cuda" if options.cuda else "cpu")
     rank = int(os.environ.get("RANK", "0"))
     if "RANK" in os.environ:
         dist.init_process_group(
@@ -121,7 +124,8 @@ def main() -> None:
     torch.manual_seed(rank)
     plan = json.loads(options.plan.read_text(encoding="utf-8"))
     tables = read_tables(plan)
-    model = PEERS[options.peer](tables, plan["optimizer"]["type"])
+    with options.device if options.cuda else contextlib.nullcontext():
+        model = PEERS[options.peer](tables, plan["optimizer"]["type"])
     requested = (Turn(**json.loads(line)) for line in sys.stdin)
     for turn in requested if options.serve else [Turn(options.train, options.zipf, options.steps)]:
         times = time_steps(model, tables, plan["batch_size"], turn, options)
