@@ -60,6 +60,7 @@ include kernels/cuda/cuda.mk
 include embedding/embedding.mk
 include dense/dense.mk
 include tools/bench/bench.mk
+include benchmarks/kit/kit.mk
 endif
 
 if !WITH_RUNTIME
