@@ -72,7 +72,7 @@ def find_circles(edges: Iterable[tuple[str, str]]) -> list[list[str]]:
     for middle, beyond in reached.items():
         for others in reached.values():
             if middle in others:
-                others |= beyond
+                others.update(beyond)
     groups = {
         frozenset(other for other in others if unit in reached.get(other, ()))
         for unit, others in reached.items()

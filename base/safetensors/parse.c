@@ -119,7 +119,7 @@ static const char *read_fields(const json_t *value, int64_t shape[SP_MOST_AXES],
     const char *type = json_string_value(json_object_get(value, "dtype"));
     const json_t *axes = json_object_get(value, "shape"),
                  *offsets = json_object_get(value, "data_offsets");
-    int64_t ends[2];
+    int64_t ends[2] = {0};
     if (!json_is_object(value))
         return "expected a tensor's entry";
     if (!type)
