@@ -28,6 +28,11 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 INTERRUPTED = threading.Event()
 LOGGING = threading.Lock()
+# How compute-sanitizer, cmocka, the conformance suite, nvcc, the emulator and the commands begin.
+FAULT = re.compile(
+    r"^={9} (?!COMPUTE|\w+ SUMMARY: 0)|\bERROR +\]|^FAIL|error:|"
+    r"^CUDA emulator|^shardplan(?!.*slower)"
+)
 
 
 class Failure(Exception):
@@ -87,8 +92,7 @@ def excerpt(output: Output) -> str:
     lines = [
         line[:200] for line in (output.stdout + output.stderr).splitlines() if line.strip("- ")
     ]
-    telling = re.compile(r"^={9} (?!COMPUTE|\w+ SUMMARY: 0)|\bERROR +\]|^FAIL|error:|^shardplan")
-    first = next((i for i, line in enumerate(lines) if telling.search(line)), len(lines) - 6)
+    first = next((i for i, line in enumerate(lines) if FAULT.search(line)), len(lines) - 6)
     return "".join(f"\n  {line}" for line in lines[max(first, 0) :][:6])
 
 
