@@ -64,6 +64,10 @@ static void bind(request *ours, sp_slot slot, float *data, int64_t floats, const
     if (!data && floats > 0)
         refuse(ours, "%s has no data on rank %d, whose piece is not empty", name,
                ours->mesh->runtime->rank);
+    const char *place = sp_foreign_memory(ours->mesh->runtime->device, floats > 0 ? data : NULL,
+                                          &(sp_known_memory){0});
+    if (place)
+        refuse(ours, SP_FOREIGN_MEMORY, name, place);
     ours->bindings[slot] = (sp_binding){.data = data, .extent = floats};
 }
 

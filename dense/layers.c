@@ -82,8 +82,8 @@ typedef struct {
     bool optional;
 } matrix;
 
-static shardplan_status bind_matrix(sp_binding *binding, matrix from, int64_t rows,
-                                    const char *call, shardplan_error **error)
+static shardplan_status bind_matrix(sp_device *device, sp_binding *binding, matrix from,
+                                    int64_t rows, const char *call, shardplan_error **error)
 {
     const int64_t stride = from.stride ? from.stride : from.width;
     if (!from.data && rows > 0 && !from.optional)
@@ -97,6 +97,10 @@ static shardplan_status bind_matrix(sp_binding *binding, matrix from, int64_t ro
         return sp_fail(error, SHARDPLAN_INVALID,
                        "%s: %s has %" PRId64 " rows of stride %" PRId64 ", which no memory holds",
                        call, from.name, rows, stride);
+    const char *place =
+        sp_foreign_memory(device, rows > 0 ? from.data : NULL, &(sp_known_memory){0});
+    if (place)
+        return sp_fail(error, SHARDPLAN_INVALID, "%s: " SP_FOREIGN_MEMORY, call, from.name, place);
     *binding = (sp_binding){.data = from.data,
                             .stride = stride == from.width ? 0 : stride,
                             .extent = rows > 0 ? (rows - 1) * stride + from.width : 0};
@@ -136,12 +140,13 @@ static shardplan_status read_request(const shardplan_dense *dense, request *ours
                           ours->backward};
     const matrix output = {"output", batch->output, batch->output_stride,
                            layers->layers[layers->layer_count - 1].out_features, false};
-    status = bind_matrix(&ours->bindings[ours->backward ? SP_INPUT_GRAD : SP_INPUT], input, rows,
-                         name, error);
+    sp_device *device = dense->mesh->runtime->device;
+    status = bind_matrix(device, &ours->bindings[ours->backward ? SP_INPUT_GRAD : SP_INPUT], input,
+                         rows, name, error);
     if (status != SHARDPLAN_OK)
         return status;
-    return bind_matrix(&ours->bindings[ours->backward ? SP_OUTPUT_GRAD : SP_OUTPUT], output, rows,
-                       name, error);
+    return bind_matrix(device, &ours->bindings[ours->backward ? SP_OUTPUT_GRAD : SP_OUTPUT], output,
+                       rows, name, error);
 }
 
 static shardplan_status prepare_forward(shardplan_dense *dense, request *ours,

@@ -61,8 +61,10 @@ static shardplan_status set_up(shardplan_mesh *mesh, int axes, const int *sizes,
     mesh->spans = SP_NEW(sp_span, 2 * longest);
     if (!mesh->spans)
         return sp_out_of_memory(error, "a mesh");
-    status = runtime->device->ops->dense(runtime->device, &mesh->kernels, error);
-    return status == SHARDPLAN_OK ? sp_runtime_open_queue(runtime, &mesh->link, error) : status;
+    status = sp_runtime_open_queue(runtime, &mesh->link, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    return runtime->device->ops->dense(mesh->link.queue, &mesh->kernels, error);
 }
 
 /* The rank's row-major index along a set of axes. */

@@ -12,6 +12,9 @@ static shardplan_status transfer(shardplan_runtime *runtime, bool up, void *to, 
         return SHARDPLAN_OK;
     if (!to || !from)
         return sp_fail(error, SHARDPLAN_INVALID, "a copy of %zu bytes was given NULL", bytes);
+    const char *place = sp_foreign_memory(runtime->device, up ? to : from, &(sp_known_memory){0});
+    if (place)
+        return sp_fail(error, SHARDPLAN_INVALID, SP_FOREIGN_MEMORY, "a copy's device array", place);
     ops->begin(runtime->queue, NULL);
     (up ? ops->upload : ops->download)(runtime->queue, to, from, bytes);
     return sp_runtime_note(runtime, ops->end(runtime->queue, error));

@@ -21,6 +21,33 @@ static bool has_every_feature(const shardplan_step *step, const char *what, cons
     return false;
 }
 
+/* A call's arrays of one kind often lie in one allocation. */
+typedef struct {
+    sp_known_memory ids, bounds, weights, values;
+} known_memory;
+
+static void check_memory(const shardplan_step *step, size_t f, const char *what, const void *array,
+                         sp_known_memory *known, shardplan_error **error)
+{
+    const char *place = sp_foreign_memory(step->runtime->device, array, known);
+    if (place)
+        FEATURE_FAULT(step, f, error, "its " SP_FOREIGN_MEMORY, what, place);
+}
+
+static void check_input_memory(const shardplan_step *step, size_t f, known_memory *known,
+                               shardplan_error **error)
+{
+    const sp_feature_job *job = &step->features[f];
+    if (job->capacity > 0) {
+        check_memory(step, f, "array of ids", job->ids, &known->ids, error);
+        check_memory(step, f, "array of weights", job->weights, &known->weights, error);
+    }
+    if (job->form == SP_BY_OFFSETS)
+        check_memory(step, f, "array of offsets", job->bounds, &known->bounds, error);
+    else if (job->bags > 0)
+        check_memory(step, f, "array of lengths", job->bounds, &known->bounds, error);
+}
+
 static void check_input(const shardplan_step *step, size_t f, const shardplan_input *input,
                         int64_t bags, shardplan_error **error)
 {
@@ -91,12 +118,15 @@ static void read_inputs(shardplan_step *step, const shardplan_inputs *inputs,
     }
     if (!has_every_feature(step, "inputs", inputs->features, inputs->count, error))
         return;
+    known_memory known = {0};
     for (size_t f = 0; f < inputs->count && !*error; f++) {
         shardplan_input input;
         if (!read_input(inputs, f, &input, error))
             return;
         check_input(step, f, &input, inputs->bags, error);
         step->features[f] = job_of(&step->layout->features[f], &input, inputs->bags);
+        if (!*error)
+            check_input_memory(step, f, &known, error);
     }
 }
 
@@ -155,33 +185,83 @@ static void report_survey(shardplan_step *step, size_t f, const shardplan_inputs
                       survey->value, step->layout->features[f].table->table->name, job->rows - 1);
 }
 
+/* Gives the bytes of the own lists, which follow the offsets. */
+static size_t place_survey(shardplan_step *step, sp_arena *memory)
+{
+    const size_t count = step->runtime->plan->feature_count;
+    for (sp_feature_job *job = step->features; job < step->features + count; job++)
+        job->offsets = sp_arena_take(memory, (job->bags + (size_t)1) * sizeof(uint32_t), 16);
+    const size_t offset_bytes = memory->used;
+    for (size_t f = 0; f < count; f++) {
+        sp_feature_job *job = &step->features[f];
+        const size_t bytes = (job->room = step->rooms[f].ids) * sizeof(uint32_t);
+        job->own_ids = bytes > 0 ? sp_arena_take(memory, bytes, 16) : NULL;
+        job->own_weights = step->rooms[f].has_weights ? sp_arena_take(memory, bytes, 16) : NULL;
+    }
+    return memory->used - offset_bytes;
+}
+
+static shardplan_status reserve_survey(shardplan_step *step, shardplan_error **error)
+{
+    sp_ledger *ledger = &step->runtime->ledger;
+    sp_arena memory = {0};
+    const int64_t list_bytes = (int64_t)place_survey(step, &memory);
+    if (memory.used > step->survey_buffer.bytes) {
+        sp_buffer_release(ledger, &step->survey_buffer);
+        /* The lists have their headroom each. */
+        const int64_t bytes =
+            list_bytes + sp_with_headroom(ledger, (int64_t)memory.used - list_bytes);
+        if (sp_buffer_create(ledger, &step->survey_buffer, bytes, "a step's ids and offsets",
+                             error))
+            return SHARDPLAN_OUT_OF_MEMORY;
+    }
+    place_survey(step, &(sp_arena){.base = step->survey_buffer.data});
+    return sp_step_reserve_workspace(
+        step,
+        step->ops->survey_workspace(step->runtime->device, step->features,
+                                    step->runtime->plan->feature_count),
+        error);
+}
+
+/* Gives whether some own list did not fit, and so was not written. */
+static bool widen_rooms(shardplan_step *step)
+{
+    bool widened = false;
+    for (size_t f = 0; f < step->runtime->plan->feature_count; f++) {
+        const sp_feature_job *job = &step->features[f];
+        sp_list_room *room = &step->rooms[f];
+        if ((job->survey.count <= room->ids && (room->has_weights || !job->weights)) ||
+            !sp_is_own_list(&step->layout->features[f], step->runtime->rank))
+            continue;
+        const int64_t bytes =
+            sp_with_headroom(&step->runtime->ledger, 4 * (int64_t)job->survey.count);
+        room->ids = SP_MAX(room->ids, (uint32_t)(bytes / 4));
+        room->has_weights |= job->weights != NULL;
+        widened = true;
+    }
+    return widened;
+}
+
 void sp_survey_inputs(shardplan_step *step, const shardplan_inputs *inputs, shardplan_error **error)
 {
     shardplan_inputs batch;
     if (sp_read_sized(&batch, sizeof batch, inputs, "shardplan_inputs", error) == SHARDPLAN_OK)
         read_inputs(step, &batch, error);
-    const size_t count = batch.count, stride = sp_round_up((size_t)batch.bags + 1, 4);
-    if (*error ||
-        sp_buffer_reserve(&step->runtime->ledger, &step->offsets_buffer,
-                          sp_multiply((int64_t)count, (int64_t)(stride * sizeof(uint32_t))),
-                          "a step's offsets", error))
-        return;
-    for (size_t f = 0; f < count; f++)
-        step->features[f].offsets = (uint32_t *)step->offsets_buffer.data + f * stride;
-    if (sp_step_reserve_workspace(
-            step, step->ops->survey_workspace(step->runtime->device, step->features, count), error))
-        return;
-    step->ops->survey(step->queue, step->features, count, step->surveys, step->band_counts,
-                      step->layout->lists);
-    if (step->ops->wait(step->queue, error) != SHARDPLAN_OK)
-        return;
-    for (size_t f = 0; f < count && !*error; f++) {
-        step->features[f].survey = step->surveys[f];
-        report_survey(step, f, &batch, error);
-    }
+    do {
+        if (*error || reserve_survey(step, error) != SHARDPLAN_OK)
+            return;
+        step->ops->survey(step->queue, step->features, batch.count, step->surveys,
+                          step->band_counts, step->layout->lists);
+        if (step->ops->wait(step->queue, error) != SHARDPLAN_OK)
+            return;
+        for (size_t f = 0; f < batch.count && !*error; f++) {
+            step->features[f].survey = step->surveys[f];
+            report_survey(step, f, &batch, error);
+        }
+    } while (!*error && widen_rooms(step));
 }
 
-static void check_matrix(const shardplan_step *step, size_t f, bool backward,
+static void check_matrix(const shardplan_step *step, size_t f, bool backward, known_memory *known,
                          shardplan_error **error)
 {
     const shardplan_matrix *matrix = &step->matrices[f];
@@ -199,6 +279,10 @@ static void check_matrix(const shardplan_step *step, size_t f, bool backward,
                       matrix->row_stride, width);
     else if (backward && matrix->weights_grad && !job->weights && job->survey.count > 0)
         FEATURE_FAULT(step, f, error, "%s", "weights_grad is set, but its input had no weights");
+    else if (sp_output_rows(job) > 0)
+        check_memory(step, f, what, matrix->data, &known->values, error);
+    if (backward && job->weights && job->survey.count > 0)
+        check_memory(step, f, "weights_grad", matrix->weights_grad, &known->weights, error);
 }
 
 void sp_bind_matrices(shardplan_step *step, const shardplan_matrices *matrices, bool backward,
@@ -209,6 +293,7 @@ void sp_bind_matrices(shardplan_step *step, const shardplan_matrices *matrices, 
         !has_every_feature(step, backward ? "gradients" : "outputs", all.features, all.count,
                            error))
         return;
+    known_memory known = {0};
     for (size_t f = 0; f < all.count && !*error; f++) {
         shardplan_matrix *matrix = &step->matrices[f];
         if (sp_read_element(matrix, sizeof *matrix,
@@ -217,7 +302,7 @@ void sp_bind_matrices(shardplan_step *step, const shardplan_matrices *matrices, 
             return;
         if (matrix->row_stride == 0)
             matrix->row_stride = step->layout->features[f].table->table->columns;
-        check_matrix(step, f, backward, error);
+        check_matrix(step, f, backward, &known, error);
     }
     for (size_t i = 0; i < step->outlet_count && !*error; i++) {
         const sp_outlet *outlet = &step->outlets[i];

@@ -85,6 +85,13 @@ static inline const sp_rank_set *sp_list_receivers(const sp_feature_layout *feat
     return &feature->table->receivers[feature->bucketized ? list : feature->table->bands];
 }
 
+/* Whether the rank's list of a feature is for itself alone. */
+static inline bool sp_is_own_list(const sp_feature_layout *feature, int rank)
+{
+    const sp_rank_set *receivers = sp_list_receivers(feature, 0);
+    return !feature->bucketized && receivers->count == 1 && receivers->ranks[0] == rank;
+}
+
 static inline bool sp_table_trains(const sp_table *table)
 {
     return table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;

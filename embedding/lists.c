@@ -16,6 +16,7 @@ static sp_list_header own_header(const shardplan_step *step, size_t f, uint32_t 
         header.bags = sp_output_rows(job);
         header.has_offsets = !job->unpooled && !job->survey.one_per_bag;
     }
+    header.has_long_bag = job->survey.has_long_bag && header.count > SP_LONG_BAG;
     return header;
 }
 
@@ -85,10 +86,21 @@ static void take_list(sp_list *list, sp_span *side, sp_list_header header, bool 
     const size_t offset_bytes = (header.bags + (size_t)1) * sizeof(uint32_t);
     list->bags = header.bags;
     list->count = header.count;
+    list->has_long_bag = header.has_long_bag;
     list->ids = sp_span_append(side, id_bytes, ALIGNMENT);
     list->offsets = header.has_offsets ? sp_span_append(side, offset_bytes, ALIGNMENT) : NULL;
     list->weights = header.has_weights ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
     list->positions = has_positions ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
+}
+
+static void set_own_list(sp_list *list, const sp_feature_job *job, sp_list_header header)
+{
+    *list = (sp_list){.ids = job->own_ids,
+                      .offsets = header.has_offsets ? job->offsets : NULL,
+                      .weights = header.has_weights ? job->own_weights : NULL,
+                      .bags = header.bags,
+                      .count = header.count,
+                      .has_long_bag = header.has_long_bag};
 }
 
 /* A partial max names its winner by its position before bucketizing. */
@@ -97,14 +109,19 @@ static bool has_positions(const sp_feature_layout *feature)
     return feature->bucketized && feature->table->table->pooling == SHARDPLAN_POOL_MAX;
 }
 
-static void lay_out_own_list(shardplan_step *step, size_t f, uint32_t index)
+static void lay_out_sent_list(shardplan_step *step, size_t f, uint32_t index)
 {
     const sp_feature_layout *feature = &step->layout->features[f];
     const sp_rank_set *receivers = sp_list_receivers(feature, index);
     sp_span *sides = step->boxes[SP_BOX_IDS].outgoing, *first = &sides[receivers->ranks[0]];
     sp_list *list = &step->lists[feature->first_list + index];
+    const sp_list_header header = own_header(step, f, index);
+    if (sp_is_own_list(feature, step->runtime->rank)) {
+        *list = (sp_list){.bags = header.bags, .count = header.count};
+        return;
+    }
     const size_t before = first->bytes;
-    take_list(list, first, own_header(step, f, index), has_positions(feature));
+    take_list(list, first, header, has_positions(feature));
     const size_t bytes = first->bytes - before;
     for (int i = 1; i < receivers->count; i++)
         step->list_copies.jobs[step->list_copies.count++] =
@@ -130,6 +147,7 @@ static void lay_out_notes(shardplan_step *step, size_t f)
 void sp_lay_out_lists(shardplan_step *step)
 {
     sp_span *sides = step->boxes[SP_BOX_IDS].incoming;
+    const int self = step->runtime->rank;
     size_t received = 0;
     step->list_copies.count = 0;
     for (size_t f = 0; f < step->runtime->plan->feature_count; f++) {
@@ -137,11 +155,17 @@ void sp_lay_out_lists(shardplan_step *step)
         const sp_table_layout *table = feature->table;
         lay_out_notes(step, f);
         for (uint32_t list = 0; list < feature->lists; list++)
-            lay_out_own_list(step, f, list);
+            lay_out_sent_list(step, f, list);
         for (uint32_t inbox = 0; inbox < feature->inboxes; inbox++) {
-            for (int i = 0; i < table->senders; i++, received++)
-                take_list(&step->received[received], &sides[table->first_sender + i],
-                          step->headers[received], has_positions(feature));
+            for (int i = 0; i < table->senders; i++, received++) {
+                const int sender = table->first_sender + i;
+                if (sender == self && sp_is_own_list(feature, self))
+                    set_own_list(&step->received[received], &step->features[f],
+                                 step->headers[received]);
+                else
+                    take_list(&step->received[received], &sides[sender], step->headers[received],
+                              has_positions(feature));
+            }
         }
     }
 }

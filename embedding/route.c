@@ -73,10 +73,12 @@ static void prepare(shardplan_step *step, shardplan_error **error)
 
     const size_t scatter = step->ops->scatter_workspace(step->runtime->device, step->features,
                                                         step->runtime->plan->feature_count);
+    const size_t pool = step->ops->pool_workspace(step->lookups, step->layout->lookups);
     const size_t renorm = visit_workspace(step, &step->renorms, error);
     const size_t update = visit_workspace(step, &step->updates, error);
     if (!*error)
-        (void)sp_step_reserve_workspace(step, SP_MAX(scatter, SP_MAX(renorm, update)), error);
+        (void)sp_step_reserve_workspace(step, SP_MAX(SP_MAX(scatter, pool), SP_MAX(renorm, update)),
+                                        error);
 }
 
 static shardplan_status route(shardplan_step *step, const shardplan_inputs *inputs, bool training,

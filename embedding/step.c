@@ -66,6 +66,7 @@ static size_t take_arrays(shardplan_step *step, const capacities *most, void *me
     const int rank = step->runtime->rank, ranks = step->runtime->plan->world_size;
     sp_arena arena = {.base = memory}, *host = &arena;
     step->features = SP_TAKE(host, sp_feature_job, features);
+    step->rooms = SP_TAKE(host, sp_list_room, features);
     step->surveys = SP_TAKE(host, sp_survey, features);
     step->band_counts = SP_TAKE(host, sp_band_count, layout->lists);
     step->lists = SP_TAKE(host, sp_list, layout->lists);
@@ -97,7 +98,7 @@ static size_t take_arrays(shardplan_step *step, const capacities *most, void *me
 
     sp_window_init(&step->window, host, step->runtime->neighbours, rank);
     step->copied_spans = SP_TAKE(host, sp_span, 2 * ranks);
-    sp_mailbox_init(&step->header_box, host, rank, ranks, sizeof(sp_list_header));
+    sp_mailbox_init(&step->header_box, host, rank, ranks, _Alignof(sp_list_header));
     for (sp_box box = 0; box < SP_BOX_COUNT; box++) {
         const bool holds_rows = box == SP_BOX_BAGS || box == SP_BOX_RELAYED_BAGS;
         sp_mailbox_init(&step->boxes[box], host, rank, ranks, holds_rows ? 64 : 16);
@@ -126,7 +127,7 @@ static shardplan_status set_up(shardplan_step *step, shardplan_error **error)
     status = sp_runtime_open_queue(runtime, &step->link, error);
     step->queue = step->link.queue;
     /* No array goes to the device more often in a step than the lookups: to pool, for the weights'
-     * gradients, and in two passes of the update. */
+     * gradients, and to be sorted. */
     return status == SHARDPLAN_OK ? step->ops->queue_reserve(step->queue, 4 * bytes, error)
                                   : status;
 }
@@ -161,7 +162,9 @@ void sp_step_release_buffers(shardplan_step *step)
     sp_ledger *ledger = &step->runtime->ledger;
     sp_window_release(&step->window, ledger);
     sp_buffer_release(ledger, &step->buffer);
-    sp_buffer_release(ledger, &step->offsets_buffer);
+    sp_buffer_release(ledger, &step->survey_buffer);
+    for (size_t f = 0; step->rooms && f < step->runtime->plan->feature_count; f++)
+        step->rooms[f] = (sp_list_room){0};
     sp_buffer_release(ledger, &step->workspace);
 }
 

@@ -39,9 +39,15 @@ typedef enum {
 
 /* What an owner must know of a list before it comes. */
 typedef struct {
-    uint32_t count : 31, has_weights : 1;
-    uint32_t bags : 31, has_offsets : 1;
+    uint32_t count, bags;
+    bool has_weights, has_offsets, has_long_bag;
 } sp_list_header;
+
+/* What a feature's own list can hold. The survey writes it before its size is known. */
+typedef struct {
+    uint32_t ids;
+    bool has_weights;
+} sp_list_room;
 
 /* Whole bags and their parts, for combine and spread. */
 typedef struct {
@@ -97,9 +103,10 @@ struct shardplan_step {
 
     /* As an asker. */
     sp_feature_job *features;
+    sp_list_room *rooms;
     sp_survey *surveys;
     sp_band_count *band_counts;
-    sp_list *lists; /* each where its first receiver's parcel is */
+    sp_list *lists; /* each where its first receiver's parcel is; an own list has no arrays here */
     sp_copies list_copies;
     sp_merges combines;
     sp_outlet *outlets;
@@ -127,7 +134,7 @@ struct shardplan_step {
     sp_window window;
     sp_span *copied_spans; /* scratch, [2 * ranks]: those of an exchange that are not shared */
     sp_arena scratch;      /* the step's device memory, for the mailboxes too */
-    sp_buffer buffer, offsets_buffer, workspace;
+    sp_buffer buffer, survey_buffer, workspace;
     void *host_memory;
     size_t host_bytes;
 

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/arena.h"
 #include "base/random.h"
+#include "base/row_format.h"
 #include "base/sized.h"
 #include "planner/plan/memory.h"
 
@@ -99,6 +100,7 @@ sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *s
                     .rows = (uint32_t)rows,
                     .width = (uint32_t)shard->columns.size,
                     .dtype = runtime->parameters[shard->parameter].dtype};
+    cell.row_bytes = (uint32_t)sp_row_bytes(cell.dtype, cell.width);
     for (int s = 0; s < states; s++)
         cell.state[s] = shard->state[s] + before.state / states / (int64_t)sizeof(float);
     return cell;

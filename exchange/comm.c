@@ -1,10 +1,13 @@
 #include "exchange/comm.h"
 
 #include "base/alloc.h"
+#include "base/random.h"
 
 #include <shardplan/mpi.h>
 
+#include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 /* MPI counts are int, so longer messages travel in pieces. */
 enum { PIECE_BYTES = 1 << 30 };
@@ -232,4 +235,22 @@ shardplan_status sp_comm_maximum(shardplan_comm *comm, uint64_t *values, int cou
         return SHARDPLAN_OK;
     return from_mpi(MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_MAX, comm->mpi),
                     "MPI_Allreduce", error);
+}
+
+void sp_comm_progress(shardplan_comm *comm)
+{
+    int found;
+    if (!is_alone(comm))
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm->mpi, &found, MPI_STATUS_IGNORE);
+}
+
+uint64_t sp_machine_id(void)
+{
+    char name[256] = "", boot[64] = "";
+    (void)gethostname(name, sizeof name - 1);
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    const size_t length = file ? fread(boot, 1, sizeof boot, file) : 0;
+    if (file)
+        (void)fclose(file);
+    return sp_hash(sp_hash(0, name, strlen(name)), boot, length);
 }

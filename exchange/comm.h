@@ -48,5 +48,10 @@ shardplan_status sp_comm_all_reduce(shardplan_comm *comm, float *values, size_t 
 /* In place, element by element. */
 shardplan_status sp_comm_maximum(shardplan_comm *comm, uint64_t *values, int count,
                                  shardplan_error **error);
+/* Moves the messages that are under way, the caller's too. Not collective. */
+void sp_comm_progress(shardplan_comm *comm);
+
+/* The same for all processes of a machine that have its host name. */
+uint64_t sp_machine_id(void);
 
 #endif

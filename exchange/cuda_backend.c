@@ -1,5 +1,6 @@
 /* Chooses each rank's GPU, and between NCCL and staging through the host. */
 #include "base/alloc.h"
+#include "base/random.h"
 #include "exchange/backend.h"
 #include "exchange/staged_transport.h"
 
@@ -38,13 +39,20 @@ static shardplan_status connect_nccl(const cuda_backend *cuda, shardplan_comm *c
     return sp_comm_agree(comm, &connecting, status, local, error);
 }
 
+static void progress(void *comm)
+{
+    sp_comm_progress(comm);
+}
+
 static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm, sp_transport **out,
                                       shardplan_error **error)
 {
     const cuda_backend *cuda = (const cuda_backend *)backend;
     sp_nccl_group group = {.rank = shardplan_comm_rank(comm),
                            .size = shardplan_comm_size(comm),
-                           .timeout_seconds = cuda->timeout_seconds};
+                           .timeout_seconds = cuda->timeout_seconds,
+                           .progress = progress,
+                           .context = comm};
     const bool uses_nccl = group.size > 1 && cuda->staging == NOT_STAGED;
     sp_transport *transport = NULL;
     shardplan_error *local = NULL;
@@ -72,7 +80,7 @@ static void destroy(sp_backend *backend)
 }
 
 static shardplan_status open_gpu(cuda_backend *cuda, const shardplan_options *options,
-                                 int rank_in_machine, sp_gpu_uuid *uuid, shardplan_error **error)
+                                 int rank_in_machine, uint64_t *bus_id, shardplan_error **error)
 {
     int gpus = 0;
     shardplan_status status = sp_cuda_module_load(&cuda->module, error);
@@ -85,15 +93,22 @@ static shardplan_status open_gpu(cuda_backend *cuda, const shardplan_options *op
         return sp_fail(error, SHARDPLAN_INVALID,
                        "options.gpu is %d; allowed: 0 to %d, the GPUs that this rank sees", gpu,
                        gpus - 1);
-    return cuda->module->device_create(gpu, options->tf32, &cuda->base.device, uuid, error);
+    return cuda->module->device_create(gpu, options->tf32, &cuda->base.device, bus_id, error);
 }
 
-/* By UUID, since a scheduler may show each rank its own GPU as number 0. */
-static staging own_staging(const cuda_backend *cuda, shardplan_comm *comm, const sp_gpu_uuid *uuids)
+/* What NCCL tells GPUs apart by. So a card's MIG slices are one GPU, and its number plays no part,
+ * which a scheduler may make 0 for every rank. */
+static uint64_t place_of(uint64_t bus_id)
+{
+    const char *host = getenv("NCCL_HOSTID");
+    return sp_random_at(host ? sp_hash(0, host, strlen(host)) : sp_machine_id(), bus_id);
+}
+
+static staging own_staging(const cuda_backend *cuda, shardplan_comm *comm, const uint64_t *places)
 {
     const int rank = shardplan_comm_rank(comm);
     for (int r = 0; r < rank; r++) {
-        if (memcmp(&uuids[r], &uuids[rank], sizeof *uuids) == 0)
+        if (places[r] == places[rank])
             return STAGED_ON_SHARED_GPU;
     }
     if (!cuda->module->nccl_connect)
@@ -102,14 +117,13 @@ static staging own_staging(const cuda_backend *cuda, shardplan_comm *comm, const
     return request && *request && strcmp(request, "0") != 0 ? STAGED_ON_REQUEST : NOT_STAGED;
 }
 
-static shardplan_status agree_on_staging(cuda_backend *cuda, shardplan_comm *comm,
-                                         const sp_gpu_uuid *uuid, sp_gpu_uuid *uuids,
-                                         shardplan_error **error)
+static shardplan_status agree_on_staging(cuda_backend *cuda, shardplan_comm *comm, uint64_t place,
+                                         uint64_t *places, shardplan_error **error)
 {
-    shardplan_status status = shardplan_comm_all_gather(comm, uuid, uuids, sizeof *uuid, error);
+    shardplan_status status = shardplan_comm_all_gather(comm, &place, places, sizeof place, error);
     if (status != SHARDPLAN_OK)
         return status;
-    uint64_t reason = own_staging(cuda, comm, uuids);
+    uint64_t reason = own_staging(cuda, comm, places);
     status = sp_comm_maximum(comm, &reason, 1, error);
     cuda->staging = (staging)reason;
     return status;
@@ -126,10 +140,10 @@ shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_op
     shardplan_comm_destroy(machine);
 
     shardplan_error *local = NULL;
-    sp_gpu_uuid uuid, *uuids = SP_NEW(sp_gpu_uuid, shardplan_comm_size(comm));
+    uint64_t bus_id = 0, *places = SP_NEW(uint64_t, shardplan_comm_size(comm));
     cuda_backend *cuda = SP_NEW(cuda_backend, 1);
-    const shardplan_status own = cuda && uuids
-                                     ? open_gpu(cuda, options, rank_in_machine, &uuid, &local)
+    const shardplan_status own = cuda && places
+                                     ? open_gpu(cuda, options, rank_in_machine, &bus_id, &local)
                                      : sp_out_of_memory(&local, "the CUDA backend");
     status = sp_comm_agree(comm, &(sp_intent){.call = "choosing the GPUs"}, own, local, error);
     if (status == SHARDPLAN_OK && own == SHARDPLAN_OK) {
@@ -137,9 +151,9 @@ shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_op
         cuda->base.destroy = destroy;
         cuda->timeout_seconds =
             options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
-        status = agree_on_staging(cuda, comm, &uuid, uuids, error);
+        status = agree_on_staging(cuda, comm, place_of(bus_id), places, error);
     }
-    free(uuids);
+    free(places);
     if (status == SHARDPLAN_OK)
         *out = (sp_backend *)cuda;
     else

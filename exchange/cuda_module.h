@@ -4,15 +4,13 @@
 
 #include "exchange/transport.h"
 
-typedef struct {
-    unsigned char bytes[16];
-} sp_gpu_uuid;
-
 /* A group of ranks, each with a GPU of its own. */
 typedef struct {
     unsigned char id[128];
     int rank, size;
     double timeout_seconds;
+    void (*progress)(void *context); /* of the hosts' own messages, during each wait */
+    void *context;
 } sp_nccl_group;
 
 typedef struct {
@@ -20,7 +18,7 @@ typedef struct {
 
     /* At least 1, or a failure that says why there is none. */
     shardplan_status (*count_gpus)(int *count, shardplan_error **error);
-    shardplan_status (*device_create)(int gpu, bool tf32, sp_device **out, sp_gpu_uuid *uuid,
+    shardplan_status (*device_create)(int gpu, bool tf32, sp_device **out, uint64_t *bus_id,
                                       shardplan_error **error);
 
     /* Page-locked host memory; NULL on failure. */

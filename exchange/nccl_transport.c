@@ -3,6 +3,7 @@
 #include "exchange/nccl_transport.h"
 
 #include "base/alloc.h"
+#include "base/library.h"
 #include "kernels/cuda/queue.h"
 
 #include <nccl.h>
@@ -16,8 +17,20 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof((sp_nccl_group){0}.id), "the id mu
 #define NCCL_FAILED                                                                                \
     "NCCL failed: %s; NCCL_DEBUG=WARN tells more, and SHARDPLAN_CUDA_STAGED=1 does without it"
 
+/* Not linked: one rank needs none, and a process may have loaded its own, as PyTorch does. */
+#ifndef SP_NCCL_LIBRARY
+#define SP_NCCL_LIBRARY "libnccl.so.2"
+#endif
+
+#define NCCL_FUNCTIONS(each)                                                                       \
+    each(ncclGetVersion) each(ncclGetErrorString) each(ncclGetUniqueId)                            \
+        each(ncclCommInitRankConfig) each(ncclCommGetAsyncError) each(ncclCommFinalize)            \
+            each(ncclCommDestroy) each(ncclCommAbort) each(ncclGroupStart) each(ncclGroupEnd)      \
+                each(ncclSend) each(ncclRecv) each(ncclAllReduce)
+
 typedef struct {
     sp_transport base;
+    NCCL_FUNCTIONS(SP_FUNCTION_POINTER)
     sp_cuda_watch watch;
     sp_gpu *gpu;
     sp_nccl_group group;
@@ -33,7 +46,7 @@ static nccl_transport *watched(sp_cuda_watch *watch)
 static ncclResult_t state_of(const nccl_transport *nccl)
 {
     ncclResult_t state = ncclSuccess;
-    const ncclResult_t code = ncclCommGetAsyncError(nccl->comm, &state);
+    const ncclResult_t code = nccl->ncclCommGetAsyncError(nccl->comm, &state);
     return code == ncclSuccess ? state : code;
 }
 
@@ -44,8 +57,10 @@ static bool is_failure(ncclResult_t code)
 
 static const char *judge(nccl_transport *nccl, ncclResult_t state, double seconds)
 {
+    /* A peer may need a message from this rank's host before it can join the exchange. */
+    nccl->group.progress(nccl->group.context);
     if (is_failure(state))
-        snprintf(nccl->trouble, sizeof nccl->trouble, NCCL_FAILED, ncclGetErrorString(state));
+        snprintf(nccl->trouble, sizeof nccl->trouble, NCCL_FAILED, nccl->ncclGetErrorString(state));
     else if (seconds > nccl->group.timeout_seconds)
         snprintf(nccl->trouble, sizeof nccl->trouble,
                  "an NCCL exchange timed out after %g s (timeout_seconds): a peer has failed, or "
@@ -61,12 +76,18 @@ static const char *watch_trouble(sp_cuda_watch *watch, double seconds)
     return judge(watched(watch), state_of(watched(watch)), seconds);
 }
 
-static void watch_abort(sp_cuda_watch *watch)
+/* In one group, as an abort by itself waits behind the other communicators' stuck kernels. */
+static void abort_all(sp_cuda_watch *watch)
 {
-    nccl_transport *nccl = watched(watch);
-    if (nccl->comm)
-        (void)ncclCommAbort(nccl->comm);
-    nccl->comm = NULL;
+    const nccl_transport *nccl = watched(watch);
+    (void)nccl->ncclGroupStart();
+    for (sp_gpu *gpu = nccl->gpu; gpu->watches; gpu->watches = gpu->watches->next) {
+        nccl_transport *each = watched(gpu->watches);
+        if (each->comm)
+            (void)nccl->ncclCommAbort(each->comm);
+        each->comm = NULL;
+    }
+    (void)nccl->ncclGroupEnd();
 }
 
 /* Waits until the call that gave `code` has done its work on the host, as it must have before the
@@ -78,7 +99,7 @@ static const char *complete(nccl_transport *nccl, ncclResult_t code)
         code = state_of(nccl);
     while (code != ncclSuccess) {
         if (judge(nccl, code, sp_cuda_seconds() - start)) {
-            sp_gpu_abort_watches(nccl->gpu);
+            abort_all(&nccl->watch);
             return nccl->trouble;
         }
         sched_yield();
@@ -117,15 +138,16 @@ static shardplan_status all_to_all(sp_transport *transport, sp_queue *queue, con
 
     /* Both sides know each size, so they agree on skipping the empty ones. */
     cudaStream_t stream = sp_cuda_stream(queue);
-    ncclResult_t code = ncclGroupStart();
+    ncclResult_t code = nccl->ncclGroupStart();
     for (int peer = 0; peer < nccl->group.size && !is_failure(code); peer++) {
         if (peer != self && send[peer].bytes > 0)
-            code = ncclSend(send[peer].data, send[peer].bytes, ncclInt8, peer, nccl->comm, stream);
+            code = nccl->ncclSend(send[peer].data, send[peer].bytes, ncclInt8, peer, nccl->comm,
+                                  stream);
         if (peer != self && receive[peer].bytes > 0 && !is_failure(code))
-            code = ncclRecv(receive[peer].data, receive[peer].bytes, ncclInt8, peer, nccl->comm,
-                            stream);
+            code = nccl->ncclRecv(receive[peer].data, receive[peer].bytes, ncclInt8, peer,
+                                  nccl->comm, stream);
     }
-    const ncclResult_t ended = ncclGroupEnd();
+    const ncclResult_t ended = nccl->ncclGroupEnd();
     return finish(nccl, queue, is_failure(code) ? code : ended, error);
 }
 
@@ -136,9 +158,9 @@ static shardplan_status all_reduce(sp_transport *transport, sp_queue *queue, flo
     if (!can_start(nccl, queue) || count == 0)
         return sp_cuda_report(queue, error);
     return finish(nccl, queue,
-                  ncclAllReduce(values, values, count, ncclFloat32,
-                                op == SP_REDUCE_MAX ? ncclMax : ncclSum, nccl->comm,
-                                sp_cuda_stream(queue)),
+                  nccl->ncclAllReduce(values, values, count, ncclFloat32,
+                                      op == SP_REDUCE_MAX ? ncclMax : ncclSum, nccl->comm,
+                                      sp_cuda_stream(queue)),
                   error);
 }
 
@@ -152,10 +174,10 @@ static shardplan_status reserve(sp_transport *transport, size_t send_bytes, size
 static void destroy(sp_transport *transport)
 {
     nccl_transport *nccl = (nccl_transport *)transport;
-    sp_cuda_context before = sp_gpu_enter(nccl->gpu);
+    CUcontext before = sp_gpu_enter(nccl->gpu);
     sp_gpu_settle(nccl->gpu);
-    if (nccl->comm && !complete(nccl, ncclCommFinalize(nccl->comm)))
-        (void)ncclCommDestroy(nccl->comm);
+    if (nccl->comm && !complete(nccl, nccl->ncclCommFinalize(nccl->comm)))
+        (void)nccl->ncclCommDestroy(nccl->comm);
     sp_gpu_leave(nccl->gpu, before);
     for (sp_cuda_watch **link = &nccl->gpu->watches; *link; link = &(*link)->next) {
         if (*link == &nccl->watch) {
@@ -166,14 +188,32 @@ static void destroy(sp_transport *transport)
     free(nccl);
 }
 
-static shardplan_status make_id(sp_gpu *gpu, sp_nccl_group *group, shardplan_error **error)
+static shardplan_status load(nccl_transport *nccl, shardplan_error **error)
+{
+    int version = 0;
+    if (!SP_FIND_FUNCTIONS(dlopen(SP_NCCL_LIBRARY, RTLD_NOW | RTLD_LOCAL), nccl, NCCL_FUNCTIONS))
+        return sp_fail(error, SHARDPLAN_DEVICE_ERROR,
+                       "several GPUs need NCCL, which did not load (%s); add its folder to "
+                       "LD_LIBRARY_PATH, or set SHARDPLAN_CUDA_STAGED=1 to do without it",
+                       dlerror());
+    if (nccl->ncclGetVersion(&version) != ncclSuccess || version < NCCL_VERSION(2, 22, 0))
+        return sp_fail(
+            error, SHARDPLAN_DEVICE_ERROR,
+            "NCCL has version %d.%d; allowed: 2.22 or later, as an older one can hang in "
+            "a time-out; upgrade it, or set SHARDPLAN_CUDA_STAGED=1 to do without it",
+            version / 10000, version / 100 % 100);
+    return SHARDPLAN_OK;
+}
+
+static shardplan_status make_id(nccl_transport *nccl, sp_nccl_group *group, shardplan_error **error)
 {
     ncclUniqueId id;
-    sp_cuda_context before = sp_gpu_enter(gpu);
-    const ncclResult_t code = ncclGetUniqueId(&id);
-    sp_gpu_leave(gpu, before);
+    CUcontext before = sp_gpu_enter(nccl->gpu);
+    const ncclResult_t code = nccl->ncclGetUniqueId(&id);
+    sp_gpu_leave(nccl->gpu, before);
     if (code != ncclSuccess)
-        return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, NCCL_FAILED, ncclGetErrorString(code));
+        return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, NCCL_FAILED,
+                       nccl->ncclGetErrorString(code));
     memcpy(group->id, &id, sizeof id);
     return SHARDPLAN_OK;
 }
@@ -183,17 +223,19 @@ shardplan_status sp_nccl_create(sp_device *device, sp_nccl_group *group, sp_tran
 {
     static const sp_transport_ops ops = {
         .destroy = destroy, .reserve = reserve, .all_to_all = all_to_all, .all_reduce = all_reduce};
-    sp_gpu *gpu = (sp_gpu *)device;
-    const shardplan_status status = group->rank == 0 ? make_id(gpu, group, error) : SHARDPLAN_OK;
-    if (status != SHARDPLAN_OK)
-        return status;
     nccl_transport *nccl = SP_NEW(nccl_transport, 1);
     if (!nccl)
         return sp_out_of_memory(error, "a transport");
     nccl->base = (sp_transport){.ops = &ops, .name = "nccl"};
-    nccl->gpu = gpu;
-    *out = &nccl->base;
-    return SHARDPLAN_OK;
+    nccl->gpu = (sp_gpu *)device;
+    shardplan_status status = load(nccl, error);
+    if (status == SHARDPLAN_OK && group->rank == 0)
+        status = make_id(nccl, group, error);
+    if (status == SHARDPLAN_OK)
+        *out = &nccl->base;
+    else
+        free(nccl);
+    return status;
 }
 
 shardplan_status sp_nccl_connect(sp_transport *transport, const sp_nccl_group *group,
@@ -201,16 +243,16 @@ shardplan_status sp_nccl_connect(sp_transport *transport, const sp_nccl_group *g
 {
     nccl_transport *nccl = (nccl_transport *)transport;
     nccl->group = *group;
-    nccl->watch = (sp_cuda_watch){nccl->gpu->watches, watch_trouble, watch_abort};
+    nccl->watch = (sp_cuda_watch){nccl->gpu->watches, watch_trouble, abort_all};
     nccl->gpu->watches = &nccl->watch;
 
     ncclUniqueId id;
     memcpy(&id, group->id, sizeof id);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    sp_cuda_context before = sp_gpu_enter(nccl->gpu);
-    const char *trouble =
-        complete(nccl, ncclCommInitRankConfig(&nccl->comm, group->size, id, group->rank, &config));
+    CUcontext before = sp_gpu_enter(nccl->gpu);
+    const char *trouble = complete(
+        nccl, nccl->ncclCommInitRankConfig(&nccl->comm, group->size, id, group->rank, &config));
     sp_gpu_leave(nccl->gpu, before);
     if (trouble)
         return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "connecting the GPUs: %s", trouble);

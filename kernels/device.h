@@ -23,6 +23,12 @@ typedef struct {
     size_t workspace_bytes;
 } sp_queue;
 
+/* Addresses that are known to be a device's own. Start from {0}. */
+typedef struct {
+    uintptr_t start;
+    size_t bytes;
+} sp_known_memory;
+
 /* Kernels return nothing: a queue keeps its first failure, skips later work, and reports it from
  * end and wait. Only queue_reserve and alloc allocate. */
 struct sp_device_ops {
@@ -32,6 +38,8 @@ struct sp_device_ops {
     /* Aligned to 256 bytes, with any content; NULL on failure. free takes the same size. */
     void *(*alloc)(sp_device *device, size_t bytes);
     void (*free)(sp_device *device, void *memory, size_t bytes);
+    /* For sp_foreign_memory(). A device with host memory needs none. */
+    const char *(*foreign_memory)(sp_device *device, const void *address, sp_known_memory *known);
 
     shardplan_status (*queue_create)(sp_device *device, sp_queue **out, shardplan_error **error);
     void (*queue_destroy)(sp_queue *queue);
@@ -58,13 +66,14 @@ struct sp_device_ops {
     size_t (*survey_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
     void (*survey)(sp_queue *queue, const sp_feature_job *jobs, size_t count, sp_survey *surveys,
                    sp_band_count *counts, size_t band_count);
-    /* Fills each band's list, keeping the ids' order, and skipping a list's NULL arrays. The
+    /* Fills each band's list, keeping the ids' order, and skipping a list without ids. The
      * workspace may have moved since the survey. */
     size_t (*scatter_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
     void (*scatter)(sp_queue *queue, const sp_feature_job *jobs, size_t count, const sp_list *lists,
                     size_t band_count);
 
     /* Writes every bag's record. */
+    size_t (*pool_workspace)(const sp_lookup *lookups, size_t count);
     void (*pool)(sp_queue *queue, const sp_lookup *lookups, size_t count);
     /* Writes each whole bag from its parts, in order, times its scale. */
     void (*combine)(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
@@ -77,16 +86,28 @@ struct sp_device_ops {
     void (*weight_gradients)(sp_queue *queue, const sp_lookup *lookups, size_t count);
     /* The first pass finishes the jobs without row_sums. The second, for the others, has the same
      * arguments and finds the workspace as the first left it. The workspace's size may depend on
-     * counts and widths, and on which arrays the lists have, but not on the records. */
+     * counts, widths and poolings, and on which arrays the lists have, but not on the records. */
     size_t (*visit_workspace)(const sp_device *device, const sp_visit *jobs, size_t count,
                               const sp_lookup *lookups);
     void (*visit_rows)(sp_queue *queue, const sp_visit *jobs, size_t count,
                        const sp_lookup *lookups, size_t lookup_count, bool second_pass);
     void (*update_dense)(sp_queue *queue, const sp_dense_update *jobs, size_t count);
 
-    /* The kernels of dense layers, loaded on first use. */
-    shardplan_status (*dense)(sp_device *device, const struct sp_dense_ops **out,
+    /* The kernels of dense layers for this queue, loaded on first use. */
+    shardplan_status (*dense)(sp_queue *queue, const struct sp_dense_ops **out,
                               shardplan_error **error);
 };
+
+#define SP_FOREIGN_MEMORY "%s lies in %s; with device cuda it must lie on this rank's GPU"
+
+/* NULL if kernels may use a caller's address, else where it lies, such as "host memory". Asking
+ * takes time, so one `known` should serve the like arrays of a call. */
+static inline const char *sp_foreign_memory(sp_device *device, const void *address,
+                                            sp_known_memory *known)
+{
+    if (device->ops->host_memory || !address || (uintptr_t)address - known->start < known->bytes)
+        return NULL;
+    return device->ops->foreign_memory(device, address, known);
+}
 
 #endif

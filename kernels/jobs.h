@@ -14,13 +14,16 @@
 #define SP_NONE UINT32_MAX
 /* The most ids or bags in one list, and in all the lookups of one visit_rows call. */
 #define SP_MAX_IDS INT32_MAX
+/* A GPU pools a bag of more ids than this in pieces. */
+#define SP_LONG_BAG 256
 
 /* Rows of a parameter on this rank, packed. There are at most 2^31. */
 typedef struct {
-    void *weights;   /* [rows][width] */
+    void *weights;   /* [rows][row_bytes] */
     float *state[2]; /* [rows][width], or [rows] for row-wise Adagrad; NULL where unused */
     uint32_t rows, width;
     shardplan_dtype dtype;
+    uint32_t row_bytes;
 } sp_cell;
 
 /* Checked bags of ids. */
@@ -30,6 +33,7 @@ typedef struct {
     float *weights;      /* [count], or NULL */
     uint32_t *positions; /* [count]: each id's position in its feature; NULL: its index here */
     uint32_t bags, count;
+    bool has_long_bag; /* a hint, from the survey */
 } sp_list;
 
 /* One row per bag: pooled values on the way out, gradients on the way back. */
@@ -70,9 +74,10 @@ typedef enum {
 
 /* Of several faults, it holds the first kind in the order above, at its lowest place. */
 typedef struct {
-    int64_t first;        /* where the bags start in the id array */
-    uint32_t count;       /* ids in the bags */
-    uint32_t one_per_bag; /* 1 if every bag has exactly one id, as when there is no bag */
+    int64_t first;     /* where the bags start in the id array */
+    uint32_t count;    /* ids in the bags */
+    bool one_per_bag;  /* as also when there is no bag */
+    bool has_long_bag; /* only a device that needs this hint gives it */
     sp_input_fault fault;
     int64_t place, value;
 } sp_survey;
@@ -108,6 +113,11 @@ typedef struct {
     /* [bags + 1], written by survey: the bags' bounds, from 0. Unspecified where the survey finds
      * one id per bag, or the feature is unpooled. */
     uint32_t *offsets;
+    /* NULL, or [room] for a list that stays on this rank. If its ids fit, survey writes them here,
+     * and any weights: so they are read once, and need no scatter. */
+    uint32_t *own_ids;
+    float *own_weights;
+    uint32_t room;
 
     /* The rest is for scatter alone. */
     sp_survey survey;

@@ -18,7 +18,7 @@ AS_IF([test "$have_cuda" = yes && test "$with_nccl" != no], [SP_FIND_NCCL])
 AS_IF([test "$have_cuda" = no && test "${with_cuda:-no}" != no], [AC_MSG_ERROR(
     [the CUDA module needs MPI, the cuBLAS headers, and a working nvcc of CUDA 12.5 or later. Name the toolkit with --with-cuda=DIR, or pass --without-cuda.])])
 AS_IF([test "$have_nccl" = no && test "${with_nccl:-no}" != no], [AC_MSG_ERROR(
-    [NCCL needs CUDA, and a version of 2.14 or later. Name it with --with-nccl=DIR, or pass --without-nccl.])])
+    [NCCL needs CUDA, and the header of version 2.22 or later. Name it with --with-nccl=DIR, or pass --without-nccl.])])
 AC_MSG_NOTICE([CUDA module: $have_cuda; NCCL: $have_nccl])
 AC_SUBST([CUDA_CPPFLAGS])
 AC_SUBST([CUDA_LIBS])
@@ -28,7 +28,7 @@ AM_CONDITIONAL([WITH_CUDA], [test "$have_cuda" = yes])
 AM_CONDITIONAL([WITH_NCCL], [test "$have_nccl" = yes])
 ])
 
-# SP_TRY_CUDA_LIBRARY(NAME, DIR, LIBS, HEADER, CONDITION, CALL, IF_FOUND): adds it to the CUDA flags.
+# SP_TRY_CUDA_LIBRARY(NAME, DIR, LIBS, HEADER, CONDITION, IF_FOUND): adds it to the CUDA flags.
 AC_DEFUN([SP_TRY_CUDA_LIBRARY], [
 sp_cppflags="-isystem $2/include $CUDA_CPPFLAGS"
 sp_libdir=$2/lib64
@@ -40,11 +40,11 @@ sp_saved_cppflags=$CPPFLAGS sp_saved_libs=$LIBS
 CPPFLAGS="$CPPFLAGS $sp_cppflags" LIBS="$sp_libs $LIBS"
 AC_MSG_CHECKING([for $1 in $2])
 AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <$4>
-    _Static_assert($5, "too old");]], [[int version; return $6(&version);]])],
+    _Static_assert($5, "too old");]], [[int version; return cudaRuntimeGetVersion(&version);]])],
     [AC_MSG_RESULT([yes])
      CUDA_CPPFLAGS=$sp_cppflags CUDA_LIBS=$sp_libs
      test "$2" = /usr || CUDA_RPATH="-R$sp_libdir $CUDA_RPATH"
-     $7],
+     $6],
     [AC_MSG_RESULT([no])])
 CPPFLAGS=$sp_saved_cppflags LIBS=$sp_saved_libs
 ])
@@ -59,7 +59,7 @@ AS_IF([test -n "$NVCC"], [
     sp_cuda=`$NVCC --dryrun -x cu -c /dev/null 2>&1 | sed -n 's/^#\$ TOP=//p'`
     sp_cuda=`cd "${sp_cuda:-/usr}" && pwd`
     SP_TRY_CUDA_LIBRARY([CUDA], [$sp_cuda], [-lcudart_static -lstdc++ -ldl -lrt -lpthread],
-        [cuda_runtime_api.h], [CUDART_VERSION >= 12050], [cudaRuntimeGetVersion], [have_cuda=yes])
+        [cuda_runtime_api.h], [CUDART_VERSION >= 12050], [have_cuda=yes])
 ])
 AS_IF([test "$have_cuda" = yes], [
     # cuBLAS is loaded on first use, so building needs only its headers.
@@ -83,6 +83,7 @@ AS_IF([test "$have_cuda" = yes], [
 
 AC_DEFUN([SP_FIND_NCCL], [
 AS_CASE([$with_nccl], ["" | yes], [sp_nccl=$sp_cuda], [sp_nccl=$with_nccl])
-SP_TRY_CUDA_LIBRARY([NCCL], [$sp_nccl], [-lnccl], [nccl.h],
-    [NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0)], [ncclGetVersion], [have_nccl=yes])
+# It is loaded on first use, so only its header is tried. The module searches its folder then.
+SP_TRY_CUDA_LIBRARY([NCCL], [$sp_nccl], [], [nccl.h],
+    [NCCL_VERSION_CODE >= NCCL_VERSION(2, 22, 0)], [have_nccl=yes])
 ])

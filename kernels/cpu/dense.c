@@ -85,12 +85,12 @@ static void gemm(sp_queue *queue, const sp_gemm *job)
     blas.set_threads(callers_threads);
 }
 
-shardplan_status sp_cpu_dense_ops(sp_device *device, const struct sp_dense_ops **out,
+shardplan_status sp_cpu_dense_ops(sp_queue *queue, const struct sp_dense_ops **out,
                                   shardplan_error **error)
 {
     static const sp_dense_ops ops = {.gemm = gemm, .map = sp_cpu_map, .fold = sp_cpu_fold};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)device;
+    (void)queue;
     pthread_once(&once, load_blas);
     if (blas.failure[0])
         return sp_fail(error, SHARDPLAN_DEVICE_ERROR,

@@ -4,7 +4,7 @@
 #include "kernels/dense.h"
 
 /* Loads OpenBLAS on its first call. */
-shardplan_status sp_cpu_dense_ops(sp_device *device, const struct sp_dense_ops **out,
+shardplan_status sp_cpu_dense_ops(sp_queue *queue, const struct sp_dense_ops **out,
                                   shardplan_error **error);
 
 void sp_cpu_map(sp_queue *queue, const sp_sweep *job);

@@ -95,6 +95,12 @@ static void transfer(sp_queue *queue, void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
+static size_t no_workspace(const sp_lookup *lookups, size_t count)
+{
+    (void)lookups, (void)count;
+    return 0;
+}
+
 typedef struct {
     const char *name;
     bool (*is_supported)(void);
@@ -170,6 +176,7 @@ shardplan_status sp_cpu_device_create(const char *kernels, int threads, sp_devic
                                   .wait = already_done,
                                   .upload = transfer,
                                   .download = transfer,
+                                  .pool_workspace = no_workspace,
                                   .dense = sp_cpu_dense_ops};
     chosen->use(&device->ops);
     *out = &device->base;

@@ -12,6 +12,8 @@ static void copy_whole(const sp_feature_job *job, sp_routed_bags routed, const s
 {
     const size_t count = job->survey.count;
     uint32_t *ids = list->ids;
+    if (!ids)
+        return;
     if (job->wide_ids) {
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
@@ -117,6 +119,8 @@ static void scatter_feature(const void *context, size_t index, sp_share share)
 static uint64_t feature_bytes(const void *context, size_t index)
 {
     const sp_feature_job *job = &((const scatter_call *)context)->jobs[index];
+    if (job->own_ids && !job->scales)
+        return 1;
     return 1 + (uint64_t)4 * job->bags + (uint64_t)12 * job->survey.count;
 }
 

@@ -91,16 +91,30 @@ static bool read_bounds(const sp_feature_job *job, sp_survey *survey)
     return set_count(survey, job->bags * job->bag_length);
 }
 
-SP_INLINE bool check_ids(const sp_feature_job *job, const void *ids, bool wide, sp_survey *survey)
+/* The top bit of the result tells of a bad id. */
+SP_INLINE uint64_t test_ids(const void *ids, bool wide, size_t count, uint64_t last_row,
+                            uint32_t *copy)
 {
-    const size_t count = survey->count;
-    const uint64_t last_row = (uint64_t)job->rows - 1;
     uint64_t signs = 0;
 #pragma omp simd reduction(| : signs)
     for (size_t i = 0; i < count; i++) {
         const uint64_t id = (uint64_t)sp_index_at(ids, wide, i);
         signs |= id | (last_row - id);
+        if (copy)
+            copy[i] = (uint32_t)id;
     }
+    return signs;
+}
+
+SP_INLINE bool check_ids(const sp_feature_job *job, const void *ids, bool wide, sp_survey *survey)
+{
+    const size_t count = survey->count;
+    const uint64_t last_row = (uint64_t)job->rows - 1;
+    uint32_t *own = count <= job->room ? job->own_ids : NULL;
+    const uint64_t signs = own ? test_ids(ids, wide, count, last_row, own)
+                               : test_ids(ids, wide, count, last_row, NULL);
+    if (own && count > 0 && job->weights && job->own_weights)
+        memcpy(job->own_weights, job->weights + survey->first, count * sizeof(float));
     for (size_t i = 0; signs >> 63 && i < count; i++) {
         const int64_t id = sp_index_at(ids, wide, i);
         if ((uint64_t)id > last_row)

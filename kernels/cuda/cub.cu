@@ -9,19 +9,15 @@ static void forget_last_error()
     (void)cudaGetLastError();
 }
 
-cudaError_t sp_cub_sort(void *scratch, size_t *scratch_bytes, sp_pairs from, sp_pairs to, int count,
-                        int bits, cudaStream_t stream)
+cudaError_t sp_cub_sort(void *scratch, size_t *scratch_bytes, const sp_pairs sides[2], int *side,
+                        int count, int bits, cudaStream_t stream)
 {
     forget_last_error();
-    /* With double buffers CUB needs no third copy of the pairs, but may end in either. */
-    cub::DoubleBuffer<uint32_t> keys(from.keys, to.keys), values(from.values, to.values);
-    cudaError_t code = cub::DeviceRadixSort::SortPairs(scratch, *scratch_bytes, keys, values, count,
-                                                       0, bits, stream);
-    const size_t bytes = count * sizeof(uint32_t);
-    if (code == cudaSuccess && scratch && keys.Current() != to.keys)
-        code = cudaMemcpyAsync(to.keys, from.keys, bytes, cudaMemcpyDeviceToDevice, stream);
-    if (code == cudaSuccess && scratch && values.Current() != to.values)
-        code = cudaMemcpyAsync(to.values, from.values, bytes, cudaMemcpyDeviceToDevice, stream);
+    cub::DoubleBuffer<uint32_t> keys(sides[0].keys, sides[1].keys);
+    cub::DoubleBuffer<uint32_t> values(sides[0].values, sides[1].values);
+    const cudaError_t code = cub::DeviceRadixSort::SortPairs(scratch, *scratch_bytes, keys, values,
+                                                             count, 0, bits, stream);
+    *side = keys.selector;
     return code;
 }
 

@@ -12,9 +12,10 @@ typedef struct {
     uint32_t *keys, *values;
 } sp_pairs;
 
-/* Sorts `from` into `to` by the keys' lowest bits, keeping equal keys in order. Spoils `from`. */
-cudaError_t sp_cub_sort(void *scratch, size_t *scratch_bytes, sp_pairs from, sp_pairs to, int count,
-                        int bits, cudaStream_t stream);
+/* Sorts the pairs of sides[0] by the keys' lowest bits, keeping equal keys in order. They end in
+ * sides[*side], and the other is spoiled. */
+cudaError_t sp_cub_sort(void *scratch, size_t *scratch_bytes, const sp_pairs sides[2], int *side,
+                        int count, int bits, cudaStream_t stream);
 /* Replaces each value with the sum up to and including it. */
 cudaError_t sp_cub_running_sum(void *scratch, size_t *scratch_bytes, uint32_t *values, int count,
                                cudaStream_t stream);

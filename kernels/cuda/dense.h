@@ -7,7 +7,7 @@
 SP_BEGIN_C
 
 /* Loads cuBLAS on its first call for a device. */
-shardplan_status sp_cuda_dense_ops(sp_device *device, const struct sp_dense_ops **out,
+shardplan_status sp_cuda_dense_ops(sp_queue *queue, const struct sp_dense_ops **out,
                                    shardplan_error **error);
 /* Releases what that call made, if anything. */
 void sp_cuda_dense_close(sp_gpu *gpu);

@@ -33,7 +33,7 @@ SP_SHARED_INLINE bool has_one_id_per_bag(const sp_feature_job &job)
 /* The index of the first id in the bag of id number `index`. */
 SP_DEVICE uint32_t start_of_bag_with(const sp_feature_job &job, uint32_t index)
 {
-    if (has_one_id_per_bag(job))
+    if (has_one_id_per_bag(job) || (index < job.bags && __ldg(&job.offsets[index]) == index))
         return index;
     return __ldg(&job.offsets[piece_of(job.offsets, job.bags, index)]);
 }

@@ -4,19 +4,19 @@
 #include "kernels/cuda/dense.h"
 #include "kernels/cuda/queue.h"
 
-/* The driver interface whose cuCtxGetCurrent and cuCtxSetCurrent sp_gpu declares. */
+/* The version of the driver's functions that sp_gpu holds. */
 enum { DRIVER_INTERFACE = 12000 };
 
-sp_cuda_context sp_gpu_enter(const sp_gpu *gpu)
+CUcontext sp_gpu_enter(const sp_gpu *gpu)
 {
     /* Both worked at creation. If the GPU has failed since, so does the caller's next call. */
-    sp_cuda_context before = NULL;
+    CUcontext before = NULL;
     (void)gpu->get_context(&before);
     (void)cudaSetDevice(gpu->number);
     return before;
 }
 
-void sp_gpu_leave(const sp_gpu *gpu, sp_cuda_context before)
+void sp_gpu_leave(const sp_gpu *gpu, CUcontext before)
 {
     /* Not cudaSetDevice: for a thread that had no GPU, it would take memory on GPU 0. */
     (void)gpu->set_context(before);
@@ -28,16 +28,10 @@ void sp_gpu_settle(sp_gpu *gpu)
         sp_cuda_settle(queue);
 }
 
-void sp_gpu_abort_watches(sp_gpu *gpu)
-{
-    for (; gpu->watches; gpu->watches = gpu->watches->next)
-        gpu->watches->abort(gpu->watches);
-}
-
 static void *allocate(sp_device *device, cudaError_t (*allocator)(void **, size_t), size_t bytes)
 {
     void *memory = NULL;
-    sp_cuda_context before = sp_gpu_enter((sp_gpu *)device);
+    CUcontext before = sp_gpu_enter((sp_gpu *)device);
     const cudaError_t code = allocator(&memory, SP_MAX(bytes, 1));
     sp_gpu_leave((sp_gpu *)device, before);
     return code == cudaSuccess ? memory : NULL;
@@ -47,7 +41,7 @@ static void release(sp_device *device, cudaError_t (*deallocator)(void *), void 
 {
     if (!memory)
         return;
-    sp_cuda_context before = sp_gpu_enter((sp_gpu *)device);
+    CUcontext before = sp_gpu_enter((sp_gpu *)device);
     /* CUDA may wait here by itself, but promises nothing, and has no time-out for a silent peer. */
     sp_gpu_settle((sp_gpu *)device);
     (void)deallocator(memory);
@@ -73,6 +67,32 @@ void *sp_gpu_pinned_alloc(sp_device *device, size_t bytes)
 void sp_gpu_pinned_free(sp_device *device, void *memory)
 {
     release(device, cudaFreeHost, memory);
+}
+
+static const char *foreign_memory(sp_device *device, const void *address, sp_known_memory *known)
+{
+    const sp_gpu *gpu = (sp_gpu *)device;
+    unsigned type = 0, is_managed = 0;
+    int owner = 0;
+    CUdeviceptr start = 0;
+    size_t bytes = 0;
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+        CU_POINTER_ATTRIBUTE_RANGE_SIZE};
+    void *answers[] = {&type, &is_managed, &owner, &start, &bytes};
+    CUcontext before = sp_gpu_enter(gpu);
+    const CUresult code =
+        gpu->describe_pointer(SP_COUNT(asked), asked, answers, (uintptr_t)address);
+    sp_gpu_leave(gpu, before);
+    if (code != CUDA_SUCCESS)
+        return "memory that the driver cannot describe";
+    if (!is_managed && type != CU_MEMORYTYPE_DEVICE)
+        return "host memory";
+    if (!is_managed && owner != gpu->number)
+        return "another GPU's memory";
+    *known = (sp_known_memory){start, bytes};
+    return NULL;
 }
 
 static void destroy(sp_device *device)
@@ -109,7 +129,7 @@ static cudaError_t find_in_driver(const char *name, void **function)
     return code == cudaSuccess && !*function ? cudaErrorInsufficientDriver : code;
 }
 
-static cudaError_t open_gpu(sp_gpu *gpu, cudaUUID_t *uuid)
+static cudaError_t open_gpu(sp_gpu *gpu, uint64_t *bus_id)
 {
     struct cudaDeviceProp properties;
     cudaError_t code = cudaGetDeviceProperties(&properties, gpu->number);
@@ -117,17 +137,20 @@ static cudaError_t open_gpu(sp_gpu *gpu, cudaUUID_t *uuid)
         code = find_in_driver("cuCtxGetCurrent", (void **)&gpu->get_context);
     if (code == cudaSuccess)
         code = find_in_driver("cuCtxSetCurrent", (void **)&gpu->set_context);
+    if (code == cudaSuccess)
+        code = find_in_driver("cuPointerGetAttributes", (void **)&gpu->describe_pointer);
     if (code != cudaSuccess)
         return code;
-    *uuid = properties.uuid;
-    sp_cuda_context before = NULL;
+    *bus_id = (uint64_t)properties.pciDomainID << 16 | (uint64_t)properties.pciBusID << 8 |
+              (uint64_t)properties.pciDeviceID;
+    CUcontext before = NULL;
     (void)gpu->get_context(&before);
     code = cudaSetDevice(gpu->number);
     sp_gpu_leave(gpu, before);
     return code;
 }
 
-shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, cudaUUID_t *uuid,
+shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, uint64_t *bus_id,
                                shardplan_error **error)
 {
     sp_gpu *gpu = SP_NEW(sp_gpu, 1);
@@ -136,20 +159,25 @@ shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, cudaUUID_
     gpu->base = (sp_device){.ops = &gpu->ops, .name = "cuda", .threads = 1};
     gpu->number = number;
     gpu->tf32 = tf32;
-    const cudaError_t code = open_gpu(gpu, uuid);
+    const cudaError_t code = open_gpu(gpu, bus_id);
     if (code != cudaSuccess) {
         free(gpu);
         return no_gpu("this rank's GPU cannot be opened", code, error);
     }
-    gpu->ops = (sp_device_ops){
-        .destroy = destroy, .alloc = device_alloc, .free = device_free, .dense = sp_cuda_dense_ops};
+    gpu->ops = (sp_device_ops){.destroy = destroy,
+                               .alloc = device_alloc,
+                               .free = device_free,
+                               .foreign_memory = foreign_memory,
+                               .dense = sp_cuda_dense_ops};
     sp_use_cuda_queues(&gpu->ops);
     sp_use_cuda_arrays(&gpu->ops);
     sp_use_cuda_survey(&gpu->ops);
     sp_use_cuda_scatter(&gpu->ops);
-    sp_use_cuda_lookup(&gpu->ops);
+    sp_use_cuda_pool(&gpu->ops);
+    sp_use_cuda_weight_gradients(&gpu->ops);
     sp_use_cuda_merge(&gpu->ops);
     sp_use_cuda_update(&gpu->ops);
+    sp_use_cuda_dense_update(&gpu->ops);
     *out = &gpu->base;
     return SHARDPLAN_OK;
 }

@@ -4,21 +4,21 @@
 
 #include "kernels/device.h"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 SP_BEGIN_C
 
 typedef struct sp_cuda_queue sp_cuda_queue;
 typedef struct sp_cuda_watch sp_cuda_watch;
-typedef struct CUctx_st *sp_cuda_context;
 
 /* Something that puts work on the GPU which ends only if a peer answers. */
 struct sp_cuda_watch {
     sp_cuda_watch *next;
     /* Why a wait that has lasted this long should end, or NULL. */
     const char *(*trouble)(sp_cuda_watch *watch, double seconds);
-    /* Ends that work, for good. */
-    void (*abort)(sp_cuda_watch *watch);
+    /* Ends the work of all the GPU's watches for good, since one's may stand behind another's. */
+    void (*abort_all)(sp_cuda_watch *watch);
 };
 
 typedef struct {
@@ -26,38 +26,40 @@ typedef struct {
     sp_device_ops ops;
     int number;
     bool tf32;
-    /* The driver's, as the CUDA runtime cannot go back to having no context. */
-    int (*get_context)(sp_cuda_context *context);
-    int (*set_context)(sp_cuda_context context);
+    /* The driver's: the CUDA runtime cannot go back to having no context, nor tell how far an
+     * allocation reaches. */
+    __typeof__(cuCtxGetCurrent) *get_context;
+    __typeof__(cuCtxSetCurrent) *set_context;
+    __typeof__(cuPointerGetAttributes) *describe_pointer;
     sp_cuda_queue *queues;
     sp_cuda_watch *watches;
     struct sp_cublas *blas; /* NULL until dense layers need it */
 } sp_gpu;
 
 shardplan_status sp_gpu_count(int *count, shardplan_error **error);
-shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, cudaUUID_t *uuid,
+shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, uint64_t *bus_id,
                                shardplan_error **error);
 
 /* Makes the GPU the thread's current one, and gives what sp_gpu_leave() puts back. */
-sp_cuda_context sp_gpu_enter(const sp_gpu *gpu);
-void sp_gpu_leave(const sp_gpu *gpu, sp_cuda_context before);
+CUcontext sp_gpu_enter(const sp_gpu *gpu);
+void sp_gpu_leave(const sp_gpu *gpu, CUcontext before);
 
 void *sp_gpu_pinned_alloc(sp_device *device, size_t bytes);
 void sp_gpu_pinned_free(sp_device *device, void *memory);
 
 /* Waits for every queue's work. Each queue keeps any failure. */
 void sp_gpu_settle(sp_gpu *gpu);
-/* Aborts every watch, since the work of one may stand behind another's. */
-void sp_gpu_abort_watches(sp_gpu *gpu);
 
 /* Each sets its part of the table. */
 void sp_use_cuda_queues(sp_device_ops *ops);
 void sp_use_cuda_arrays(sp_device_ops *ops);
 void sp_use_cuda_survey(sp_device_ops *ops);
 void sp_use_cuda_scatter(sp_device_ops *ops);
-void sp_use_cuda_lookup(sp_device_ops *ops);
+void sp_use_cuda_pool(sp_device_ops *ops);
+void sp_use_cuda_weight_gradients(sp_device_ops *ops);
 void sp_use_cuda_merge(sp_device_ops *ops);
 void sp_use_cuda_update(sp_device_ops *ops);
+void sp_use_cuda_dense_update(sp_device_ops *ops);
 
 SP_END_C
 #endif

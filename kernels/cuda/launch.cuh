@@ -13,6 +13,7 @@
 #include <string.h>
 
 #define SP_DEVICE __device__ __forceinline__
+#define SP_HOST_AND_DEVICE __host__ __device__ __forceinline__
 
 namespace sp
 {
@@ -50,44 +51,61 @@ void launch(sp_queue *queue, void (*kernel)(Parameters...), uint64_t blocks,
 template <class T> struct Staged {
     size_t count;
     const T *source = nullptr; /* or the caller fills `host` */
-    T *host = nullptr, *device = nullptr;
+    T *host = nullptr;
 
     size_t bytes() const
     {
         return sp_round_up(count * sizeof(T), 16);
     }
 
-    void place(const sp_mirror &room, size_t &offset)
+    void place(char *&room)
     {
-        host = reinterpret_cast<T *>(room.host + offset);
-        device = reinterpret_cast<T *>(room.device + offset);
-        offset += bytes();
+        host = reinterpret_cast<T *>(room);
         if (source && count > 0)
             memcpy(host, source, count * sizeof(T));
+        room += bytes();
     }
 };
 
 /* The arrays of one call, side by side. */
-class Parcel
+class Upload
 {
   public:
+    /* Pinned memory that kernels may write, for the host to read after the next wait. */
+    size_t answer_bytes = 0;
+
     /* False if the queue has failed. */
     template <class... T> bool pack(sp_queue *queue, Staged<T> &...arrays)
     {
-        size_t offset = 0;
-        if (!sp_cuda_stage(queue, (arrays.bytes() + ...), &room))
+        bytes = (arrays.bytes() + ...);
+        char *room = host = sp_cuda_stage(queue, bytes + answer_bytes);
+        if (!room)
             return false;
-        (arrays.place(room, offset), ...);
+        memset(room, 0, bytes); /* so that equal arrays have equal gaps */
+        (arrays.place(room), ...);
         return true;
     }
 
-    void send(sp_queue *queue) const
+    char *answers() const
     {
-        sp_cuda_transfer(queue, room.device, room.host, room.bytes);
+        return host + bytes;
+    }
+
+    void send(sp_queue *queue)
+    {
+        device = sp_cuda_send(queue, bytes);
+    }
+
+    /* Where an array lies once it is sent. */
+    template <class T> const T *operator[](const Staged<T> &array) const
+    {
+        return reinterpret_cast<const T *>(device + (reinterpret_cast<char *>(array.host) - host));
     }
 
   private:
-    sp_mirror room = {};
+    char *host = nullptr;
+    const char *device = nullptr;
+    size_t bytes = 0;
 };
 
 /* The first index from `low` up to `high` where `holds` is false, or `high`. It must hold for none
@@ -125,7 +143,6 @@ struct Share {
 struct Grid {
     const uint32_t *first_blocks; /* [jobs + 1] */
     uint32_t jobs;
-    uint64_t blocks;
 
     SP_DEVICE Share share() const
     {
@@ -135,31 +152,47 @@ struct Grid {
     }
 };
 
-/* Gives each job blocks_of(job) blocks. `first_blocks` has one element more than `jobs`. */
-template <class Job, class BlocksOf>
-Grid deal_blocks(const Staged<Job> &jobs, const Staged<uint32_t> &first_blocks, BlocksOf blocks_of)
-{
+/* A grid on its way to the device. */
+struct Deal : Staged<uint32_t> {
     uint64_t blocks = 0;
-    first_blocks.host[0] = 0;
-    for (size_t j = 0; j < jobs.count; j++) {
-        blocks += blocks_of(jobs.host[j]);
-        first_blocks.host[j + 1] = static_cast<uint32_t>(blocks);
+
+    explicit Deal(size_t jobs) : Staged{jobs + 1}
+    {
     }
-    return {first_blocks.device, static_cast<uint32_t>(jobs.count), blocks};
-}
+
+    /* Gives each job blocks_of(job) blocks. */
+    template <class Job, class BlocksOf> void deal(const Staged<Job> &jobs, BlocksOf blocks_of)
+    {
+        for (size_t j = 0; j < jobs.count; j++) {
+            blocks += blocks_of(jobs.host[j]);
+            host[j + 1] = static_cast<uint32_t>(blocks);
+        }
+    }
+
+    /* Runs kernel(grid, arguments...). */
+    template <class... Parameters>
+    void launch(sp_queue *queue, const Upload &upload, void (*kernel)(Grid, Parameters...),
+                typename Exactly<Parameters>::Type... arguments) const
+    {
+        const Grid grid = {upload[*this], static_cast<uint32_t>(count - 1)};
+        sp::launch(queue, kernel, blocks, grid, arguments...);
+    }
+};
 
 /* A stage of one launch: kernel(grid, jobs, more arrays...). */
 template <class Job, class BlocksOf, class... More>
 void run_jobs(sp_queue *queue, void (*kernel)(Grid, const Job *, const More *...), Staged<Job> jobs,
               BlocksOf blocks_of, Staged<More>... more)
 {
-    Staged<uint32_t> first_blocks{jobs.count + 1};
-    Parcel parcel;
-    if (jobs.count == 0 || !parcel.pack(queue, jobs, first_blocks, more...))
+    Deal grid(jobs.count);
+    Upload upload;
+    if (jobs.count == 0 || !upload.pack(queue, jobs, grid, more...))
         return;
-    const Grid grid = deal_blocks(jobs, first_blocks, blocks_of);
-    parcel.send(queue);
-    launch(queue, kernel, grid.blocks, grid, jobs.device, more.device...);
+    grid.deal(jobs, blocks_of);
+    if (grid.blocks == 0)
+        return;
+    upload.send(queue);
+    grid.launch(queue, upload, kernel, upload[jobs], upload[more]...);
 }
 
 } // namespace sp

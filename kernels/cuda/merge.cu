@@ -1,5 +1,5 @@
-/* Between whole bags and their partial bags. A thread takes 4 columns of one bag, or 1. */
-#include "kernels/cuda/rows.cuh"
+/* Between whole bags and their partial bags. A thread takes 4 columns of one bag. */
+#include "kernels/cuda/lists.cuh"
 
 namespace sp
 {
@@ -25,17 +25,16 @@ struct Picks {
     }
 };
 
-template <int N>
-SP_DEVICE Floats<N> sum_parts(const Picks &picks, const sp_records *parts, uint32_t column)
+SP_DEVICE Floats sum_parts(const Picks &picks, const sp_records *parts, Columns columns)
 {
-    Floats<N> sum = {};
+    Floats sum = {};
     for (uint32_t first = picks.first; first < picks.end; first += in_flight) {
-        Floats<N> values[in_flight] = {};
+        Floats values[in_flight] = {};
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             const sp_pick pick = picks.at(first + k);
             if (pick.slot != SP_NONE)
-                values[k] = load<N>(values_of(parts[pick.band], pick.slot) + column);
+                values[k] = load(values_of(parts[pick.band], pick.slot), columns);
         }
 #pragma unroll
         for (int k = 0; k < in_flight; k++)
@@ -44,21 +43,19 @@ SP_DEVICE Floats<N> sum_parts(const Picks &picks, const sp_records *parts, uint3
     return sum;
 }
 
-template <int N>
-SP_DEVICE Floats<N> best_of_parts(const Picks &picks, const sp_records *parts, uint32_t column,
-                                  Words<N> &best_winners)
+SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_records *parts, Columns columns,
+                               Words &best_winners)
 {
-    Floats<N> best = {};
+    Floats best = {};
     for (uint32_t index = picks.first; index < picks.end; index++) {
         const sp_pick pick = picks.at(index);
         if (pick.slot == SP_NONE)
             continue;
         const sp_records part = parts[pick.band];
-        const Floats<N> values = load<N>(values_of(part, pick.slot) + column);
-        const Words<N> winners =
-            part.winners ? load<N>(winners_of(part, pick.slot) + column) : Words<N>{};
+        const Floats values = load(values_of(part, pick.slot), columns);
+        const Words winners = part.winners ? load(winners_of(part, pick.slot), columns) : Words{};
 #pragma unroll
-        for (int i = 0; i < N; i++) {
+        for (int i = 0; i < 4; i++) {
             const bool beats =
                 best_winners.at[i] == SP_NONE || sp_exceeds(values.at[i], best.at[i]) ||
                 (!sp_exceeds(best.at[i], values.at[i]) && winners.at[i] < best_winners.at[i]);
@@ -72,60 +69,49 @@ SP_DEVICE Floats<N> best_of_parts(const Picks &picks, const sp_records *parts, u
 }
 
 struct Combine {
-    template <int N>
     static SP_DEVICE void run(const sp_merge &job, const sp_records *parts, uint32_t bag,
-                              uint32_t column)
+                              Columns columns)
     {
         const Picks picks(job, bag);
-        Words<N> winners = repeat<N>(SP_NONE);
-        const Floats<N> values = job.is_max ? best_of_parts(picks, parts, column, winners)
-                                            : sum_parts<N>(picks, parts, column);
-        store(values_of(job.whole, bag) + column, times(values, scale_of(job.scales, bag)));
+        Words winners = repeat(SP_NONE);
+        const Floats values = job.is_max ? best_of_parts(picks, parts, columns, winners)
+                                         : sum_parts(picks, parts, columns);
+        store(values_of(job.whole, bag), columns, times(values, scale_of(job.scales, bag)));
         if (job.is_max && job.whole.winners)
-            store(winners_of(job.whole, bag) + column, winners);
+            store(winners_of(job.whole, bag), columns, winners);
     }
 };
 
 struct Spread {
-    template <int N>
     static SP_DEVICE void run(const sp_merge &job, const sp_records *parts, uint32_t bag,
-                              uint32_t column)
+                              Columns columns)
     {
         const Picks picks(job, bag);
-        const Floats<N> values =
-            times(load<N>(values_of(job.whole, bag) + column), scale_of(job.scales, bag));
-        const Words<N> winners =
-            job.whole.winners ? load<N>(winners_of(job.whole, bag) + column) : Words<N>{};
+        const Floats values =
+            times(load(values_of(job.whole, bag), columns), scale_of(job.scales, bag));
+        const Words winners =
+            job.whole.winners ? load(winners_of(job.whole, bag), columns) : Words{};
         for (uint32_t index = picks.first; index < picks.end; index++) {
             const sp_pick pick = picks.at(index);
             if (pick.slot == SP_NONE)
                 continue;
             const sp_records part = parts[pick.band];
-            store(values_of(part, pick.slot) + column, values);
+            store(values_of(part, pick.slot), columns, values);
             if (job.whole.winners && part.winners)
-                store(winners_of(part, pick.slot) + column, winners);
+                store(winners_of(part, pick.slot), columns, winners);
         }
     }
 };
-
-SP_SHARED_INLINE uint32_t threads_per_bag(const sp_merge &job)
-{
-    return job.width % 4 == 0 ? job.width / 4 : job.width;
-}
 
 template <class Direction>
 __global__ void merge_kernel(Grid grid, const sp_merge *jobs, const sp_records *parts)
 {
     const Share share = grid.share();
     const sp_merge job = jobs[share.job];
-    const uint64_t bag = share.thread() / threads_per_bag(job);
-    const uint32_t piece = share.thread() % threads_per_bag(job);
-    if (bag >= job.bags)
-        return;
-    if (job.width % 4 == 0)
-        Direction::template run<4>(job, parts + job.first_part, bag, 4 * piece);
-    else
-        Direction::template run<1>(job, parts + job.first_part, bag, piece);
+    const uint64_t bag = share.thread() / quads_of(job.width);
+    if (bag < job.bags)
+        Direction::run(job, parts + job.first_part, bag,
+                       columns_from(share.thread() % quads_of(job.width) * 4, job.width));
 }
 
 template <class Direction>
@@ -134,7 +120,7 @@ void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records
 {
     run_jobs(
         queue, merge_kernel<Direction>, {count, jobs},
-        [](const sp_merge &job) { return blocks_for(uint64_t{job.bags} * threads_per_bag(job)); },
+        [](const sp_merge &job) { return blocks_for(uint64_t{job.bags} * quads_of(job.width)); },
         Staged<sp_records>{part_count, parts});
 }
 

@@ -8,7 +8,8 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { STAGING_SLACK = 16 << 10 };
+/* Most of it is for what the blocks of a survey find. */
+enum { STAGING_SLACK = 48 << 10 };
 
 static sp_gpu *gpu_of(const sp_cuda_queue *queue)
 {
@@ -73,7 +74,7 @@ static void ask_watches(sp_cuda_queue *queue, double seconds)
         const char *trouble = watch->trouble(watch, seconds);
         if (trouble) {
             sp_cuda_fail(&queue->base, SHARDPLAN_TRANSPORT_ERROR, "%s", trouble);
-            sp_gpu_abort_watches(gpu_of(queue));
+            watch->abort_all(watch);
             return;
         }
     }
@@ -94,7 +95,8 @@ void sp_cuda_settle(sp_cuda_queue *queue)
     check(queue, code == cudaErrorNotReady ? cudaEventSynchronize(queue->done) : code,
           "queued work");
     queue->busy = false;
-    queue->staged = 0;
+    if (sp_staging_is_half_full(&queue->staging))
+        sp_staging_clear(&queue->staging);
 }
 
 void sp_cuda_transfer(sp_queue *queue, void *to, const void *from, size_t bytes)
@@ -105,10 +107,10 @@ void sp_cuda_transfer(sp_queue *queue, void *to, const void *from, size_t bytes)
                        "a copy");
 }
 
-static void release_mirror(sp_device *device, const sp_mirror *mirror)
+static void release_staging(sp_device *device, const sp_staging *staging)
 {
-    sp_gpu_pinned_free(device, mirror->host);
-    device->ops->free(device, mirror->device, mirror->bytes);
+    sp_gpu_pinned_free(device, staging->host);
+    device->ops->free(device, staging->device, staging->bytes);
 }
 
 static shardplan_status queue_reserve(sp_queue *base, size_t bytes, shardplan_error **error)
@@ -116,38 +118,43 @@ static shardplan_status queue_reserve(sp_queue *base, size_t bytes, shardplan_er
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
     sp_device *device = base->device;
     /* Beside the callers' arrays go a few words per job, and each array's padding. */
-    bytes += bytes / 4 + STAGING_SLACK;
+    bytes = 2 * (bytes + bytes / 4 + STAGING_SLACK);
     if (bytes <= queue->staging.bytes)
         return SHARDPLAN_OK;
-    const sp_mirror larger = {sp_gpu_pinned_alloc(device, bytes), device->ops->alloc(device, bytes),
-                              bytes};
+    const sp_staging larger = {.host = sp_gpu_pinned_alloc(device, bytes),
+                               .device = device->ops->alloc(device, bytes),
+                               .bytes = bytes};
     if (!larger.host || !larger.device) {
-        release_mirror(device, &larger);
+        release_staging(device, &larger);
         return sp_fail(error, SHARDPLAN_OUT_OF_MEMORY, "out of memory for %s of kernel arguments",
                        sp_format_bytes((int64_t)bytes).text);
     }
-    release_mirror(device, &queue->staging);
+    release_staging(device, &queue->staging);
     queue->staging = larger;
-    queue->staged = 0;
     return SHARDPLAN_OK;
 }
 
-bool sp_cuda_stage(sp_queue *base, size_t bytes, sp_mirror *room)
+char *sp_cuda_stage(sp_queue *base, size_t bytes)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
-    bytes = sp_round_up(bytes, 16);
-    if (bytes > queue->staging.bytes - queue->staged) {
+    sp_staging *staging = &queue->staging;
+    if (bytes > staging->bytes - staging->used) {
         sp_cuda_settle(queue);
-        queue->staged = 0;
+        sp_staging_clear(staging);
     }
-    if (bytes > queue->staging.bytes && queue_reserve(base, bytes, NULL) != SHARDPLAN_OK)
+    if (bytes > staging->bytes && queue_reserve(base, bytes, NULL) != SHARDPLAN_OK)
         sp_cuda_fail(base, SHARDPLAN_DEVICE_ERROR, "out of memory for a kernel's arguments");
-    if (!sp_cuda_ok(base))
-        return false;
-    *room = (sp_mirror){queue->staging.host + queue->staged, queue->staging.device + queue->staged,
-                        bytes};
-    queue->staged += bytes;
-    return true;
+    return sp_cuda_ok(base) ? staging->host + staging->used : NULL;
+}
+
+const char *sp_cuda_send(sp_queue *base, size_t bytes)
+{
+    sp_staging *staging = &((sp_cuda_queue *)base)->staging;
+    bool is_new;
+    const size_t offset = sp_staging_find(staging, bytes, &is_new);
+    if (is_new)
+        sp_cuda_transfer(base, staging->device + offset, staging->host + offset, bytes);
+    return staging->device + offset;
 }
 
 void *sp_cuda_workspace(sp_queue *queue, size_t bytes)
@@ -159,37 +166,20 @@ void *sp_cuda_workspace(sp_queue *queue, size_t bytes)
     return sp_cuda_ok(queue) ? queue->workspace : NULL;
 }
 
-static shardplan_status queue_create(sp_device *device, sp_queue **out, shardplan_error **error)
-{
-    sp_gpu *gpu = (sp_gpu *)device;
-    sp_cuda_queue *queue = SP_NEW(sp_cuda_queue, 1);
-    if (!queue)
-        return sp_out_of_memory(error, "a queue");
-    queue->base.device = device;
-    sp_cuda_context before = sp_gpu_enter(gpu);
-    check(queue, cudaEventCreateWithFlags(&queue->done, cudaEventDisableTiming), "making an event");
-    sp_gpu_leave(gpu, before);
-    const shardplan_status status = sp_cuda_report(&queue->base, error);
-    if (status != SHARDPLAN_OK) {
-        free(queue);
-        return status;
-    }
-    queue->next = gpu->queues;
-    gpu->queues = queue;
-    *out = &queue->base;
-    return SHARDPLAN_OK;
-}
-
 static void queue_destroy(sp_queue *base)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
     if (!queue)
         return;
     sp_gpu *gpu = gpu_of(queue);
-    sp_cuda_context before = sp_gpu_enter(gpu);
+    CUcontext before = sp_gpu_enter(gpu);
     sp_cuda_settle(queue);
-    release_mirror(base->device, &queue->staging);
-    (void)cudaEventDestroy(queue->done);
+    release_staging(base->device, &queue->staging);
+    base->device->ops->free(base->device, queue->blas_workspace, 0);
+    if (queue->detour)
+        (void)cudaStreamDestroy(queue->detour);
+    if (queue->done)
+        (void)cudaEventDestroy(queue->done);
     sp_gpu_leave(gpu, before);
     sp_cuda_queue **link = &gpu->queues;
     while (*link != queue)
@@ -198,19 +188,55 @@ static void queue_destroy(sp_queue *base)
     free(queue);
 }
 
+static shardplan_status queue_create(sp_device *device, sp_queue **out, shardplan_error **error)
+{
+    sp_gpu *gpu = (sp_gpu *)device;
+    sp_cuda_queue *queue = SP_NEW(sp_cuda_queue, 1);
+    if (!queue)
+        return sp_out_of_memory(error, "a queue");
+    queue->base.device = device;
+    queue->next = gpu->queues;
+    gpu->queues = queue;
+    CUcontext before = sp_gpu_enter(gpu);
+    check(queue, cudaEventCreateWithFlags(&queue->done, cudaEventDisableTiming), "making an event");
+    check(queue, cudaStreamCreateWithFlags(&queue->detour, cudaStreamNonBlocking),
+          "making a stream");
+    sp_gpu_leave(gpu, before);
+    const shardplan_status status = sp_cuda_report(&queue->base, error);
+    if (status == SHARDPLAN_OK)
+        *out = &queue->base;
+    else
+        queue_destroy(&queue->base);
+    return status;
+}
+
+/* Makes `stream` follow the queue's work so far, and goes on there. */
+static void move_to(sp_cuda_queue *queue, cudaStream_t stream)
+{
+    record(queue);
+    queue->base.stream = stream;
+    if (queue->busy)
+        check(queue, cudaStreamWaitEvent(stream, queue->done, 0), "using the stream");
+}
+
 static void begin(sp_queue *base, void *stream)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
     queue->callers_context = sp_gpu_enter(gpu_of(queue));
-    base->stream = stream;
     /* Also where the stream looks the same: the caller may have destroyed it and made another. */
-    if (queue->busy)
-        check(queue, cudaStreamWaitEvent(sp_cuda_stream(base), queue->done, 0), "using the stream");
+    move_to(queue, stream);
+    /* NCCL launches from a thread of its own, where this handle names another stream. */
+    if (stream == cudaStreamPerThread && gpu_of(queue)->watches) {
+        sp_cuda_queued(base, cudaSuccess, "the caller's work");
+        move_to(queue, queue->detour);
+    }
 }
 
 static shardplan_status end(sp_queue *base, shardplan_error **error)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
+    if (base->stream == queue->detour)
+        move_to(queue, cudaStreamPerThread);
     record(queue);
     sp_gpu_leave(gpu_of(queue), queue->callers_context);
     return sp_cuda_report(base, error);
@@ -220,7 +246,7 @@ static shardplan_status end(sp_queue *base, shardplan_error **error)
 static shardplan_status wait_for(sp_queue *base, shardplan_error **error)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
-    sp_cuda_context before = sp_gpu_enter(gpu_of(queue));
+    CUcontext before = sp_gpu_enter(gpu_of(queue));
     sp_cuda_settle(queue);
     sp_gpu_leave(gpu_of(queue), before);
     return sp_cuda_report(base, error);

@@ -1,27 +1,24 @@
-/* A queue on the caller's streams: its first failure, its waits, and the way up for job arrays. */
+/* A queue on the caller's streams: its first failure and its waits. */
 #ifndef SP_KERNELS_CUDA_QUEUE_H
 #define SP_KERNELS_CUDA_QUEUE_H
 
 #include "kernels/cuda/gpu.h"
+#include "kernels/cuda/staging.h"
 
 SP_BEGIN_C
-
-/* The same bytes twice: pinned on the host, and on the device. */
-typedef struct {
-    char *host, *device;
-    size_t bytes;
-} sp_mirror;
 
 struct sp_cuda_queue {
     sp_queue base;
     sp_cuda_queue *next;
-    sp_cuda_context callers_context; /* between begin and end */
+    CUcontext callers_context; /* between begin and end */
+    cudaStream_t detour;       /* in place of cudaStreamPerThread */
     cudaEvent_t done;
     bool behind; /* work was queued since `done` was recorded */
     bool busy;   /* work was queued since the last wait */
 
-    sp_mirror staging;
-    size_t staged; /* the bytes of it that queued work may still use */
+    sp_staging staging;
+    int sorted_side;      /* of the workspace's sorter, from a first pass to its second */
+    void *blas_workspace; /* NULL unless dense layers run here */
 
     shardplan_status status;
     char failure[256];
@@ -48,9 +45,11 @@ void sp_cuda_settle(sp_cuda_queue *queue);
 /* Queues a copy between any two of device and pinned memory. */
 void sp_cuda_transfer(sp_queue *queue, void *to, const void *from, size_t bytes);
 
-/* Room for all the arrays of one call, aligned to 16 bytes; false if the queue has failed. Where
- * the staging is used up it waits, so the room of an earlier call must not be needed any more. */
-bool sp_cuda_stage(sp_queue *base, size_t bytes, sp_mirror *room);
+/* Pinned room for all the arrays of one call, or NULL if the queue has failed. Where the staging is
+ * used up it waits, so the room of an earlier call must not be needed any more. */
+char *sp_cuda_stage(sp_queue *base, size_t bytes);
+/* Gives the device's copy of that room's first `bytes`, which kernels must not change. */
+const char *sp_cuda_send(sp_queue *base, size_t bytes);
 /* The workspace, or NULL if the queue has failed or the workspace is smaller than that. */
 void *sp_cuda_workspace(sp_queue *queue, size_t bytes);
 

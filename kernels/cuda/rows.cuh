@@ -1,251 +1,193 @@
-/* A thread's piece of a row, N columns wide, and the teams of threads that share a row. */
+/* A thread's piece of a stored row: the one load and store of each dtype. */
 #ifndef SP_KERNELS_CUDA_ROWS_CUH
 #define SP_KERNELS_CUDA_ROWS_CUH
 
-#include "base/half.h"
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/columns.cuh"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <type_traits>
+
 namespace sp
 {
 
-/* The loads that a thread starts before it uses the first, to hide the memory's latency. */
-constexpr int in_flight = 4;
+struct Fp32 {
+    using Bits = uint32_t;
 
-/* Loops over one are unrolled, which keeps it in registers. */
-template <class T, int N> struct alignas(N < 4 ? sizeof(T) : 4 * sizeof(T)) Pack {
-    T at[N];
+    static SP_DEVICE float decode(uint32_t bits)
+    {
+        return __uint_as_float(bits);
+    }
+
+    static SP_DEVICE Bits encode(float value)
+    {
+        return __float_as_uint(value);
+    }
 };
-template <int N> using Floats = Pack<float, N>;
-template <int N> using Words = Pack<uint32_t, N>;
 
-SP_SHARED_INLINE bool is_aligned(const void *address, size_t bytes)
+struct Fp16 {
+    using Bits = uint16_t;
+
+    static SP_DEVICE float decode(uint32_t bits)
+    {
+        return __half2float(__ushort_as_half(static_cast<Bits>(bits)));
+    }
+
+    static SP_DEVICE Bits encode(float value)
+    {
+        return __half_as_ushort(__float2half_rn(value));
+    }
+};
+
+struct Bf16 {
+    using Bits = uint16_t;
+
+    static SP_DEVICE float decode(uint32_t bits)
+    {
+        return __uint_as_float(bits << 16);
+    }
+
+    static SP_DEVICE Bits encode(float value)
+    {
+        return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+    }
+};
+
+/* Gives use(format). The pragma lets the host pass a function of its own. */
+#pragma nv_exec_check_disable
+template <class Function> SP_HOST_AND_DEVICE auto with_format(shardplan_dtype dtype, Function use)
 {
-    return reinterpret_cast<uintptr_t>(address) % bytes == 0;
+    switch (dtype) {
+    case SHARDPLAN_FP32:
+        return use(Fp32{});
+    case SHARDPLAN_FP16:
+        return use(Fp16{});
+    case SHARDPLAN_BF16:
+        return use(Bf16{});
+    }
+    __builtin_unreachable();
 }
 
-/* Both move 16 bytes at a time where the address allows it. T has 4 bytes. */
-template <int N, class T> SP_DEVICE Pack<T, N> load(const T *from)
+inline uint32_t value_bytes(shardplan_dtype dtype)
 {
-    if (N >= 4 && is_aligned(from, 16))
-        return *reinterpret_cast<const Pack<T, N> *>(from);
-    Pack<T, N> pack;
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        pack.at[i] = from[i];
-    return pack;
+    return with_format(
+        dtype, [](auto format) -> uint32_t { return sizeof(typename decltype(format)::Bits); });
 }
 
-template <int N, class T> SP_DEVICE void store(T *to, const Pack<T, N> &pack)
+/* Whether each row can be moved in aligned units of so many columns. */
+inline bool has_units_of(const sp_cell &cell, uint32_t columns)
 {
-    if (N >= 4 && is_aligned(to, 16)) {
-        /* As a float4, or the compiler may merge these stores with the scalar ones below. */
+    const uint32_t bytes = columns * value_bytes(cell.dtype);
+    return cell.width % columns == 0 && cell.row_bytes % bytes == 0 &&
+           is_aligned(cell.weights, bytes);
+}
+
+template <size_t Bytes>
+using Word = std::conditional_t<
+    Bytes == 16, uint4,
+    std::conditional_t<Bytes == 8, uint2, std::conditional_t<Bytes == 4, uint32_t, uint16_t>>>;
+
+/* Columns as they were loaded. Decoding them is a step of its own, as it waits for the load. */
+using Stored = Words;
+
+/* 4 columns, which move Unit at a time. Each load has registers of its own, so none waits. */
+template <class Format, uint32_t Unit> struct Piece {
+    using Bits = typename Format::Bits;
+    using Moved = Word<Unit * sizeof(Bits)>;
+    static constexpr uint32_t words_per_unit = (sizeof(Moved) + 3) / 4;
+    static constexpr uint32_t per_word = Unit / words_per_unit;
+
+    char *first; /* of row 0 */
+    uint32_t row_bytes, left;
+
+    SP_DEVICE Piece(const sp_cell &cell, Columns columns)
+        : first(static_cast<char *>(cell.weights) + columns.first * sizeof(Bits)),
+          row_bytes(cell.row_bytes), left(columns.left)
+    {
+    }
+
+    SP_DEVICE Moved *at(uint32_t row) const
+    {
+        return reinterpret_cast<Moved *>(first + uint64_t{row} * row_bytes);
+    }
+
+    template <bool ReadOnly> SP_DEVICE Stored load(uint32_t row) const
+    {
+        const Moved *from = at(row);
+        Stored stored = {};
 #pragma unroll
-        for (int i = 0; i + 4 <= N; i += 4) {
-            float4 four;
-            memcpy(&four, &pack.at[i], sizeof four);
-            __stwb(reinterpret_cast<float4 *>(to + i), four);
+        for (uint32_t i = 0; i < 4 / Unit; i++) {
+            if (i > 0 && i * Unit >= left)
+                continue;
+            const Moved moved = fetch<ReadOnly>(from + i);
+            if constexpr (sizeof moved < 4)
+                stored.at[i] = moved;
+            else
+                memcpy(&stored.at[i * words_per_unit], &moved, sizeof moved);
         }
-        return;
+        return stored;
     }
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        to[i] = pack.at[i];
-}
 
-template <int N, class T> SP_DEVICE Pack<T, N> repeat(T value)
-{
-    Pack<T, N> pack;
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        pack.at[i] = value;
-    return pack;
-}
-
-template <int N> SP_DEVICE Floats<N> times(Floats<N> values, float factor)
-{
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        values.at[i] *= factor;
-    return values;
-}
-
-template <int N> SP_DEVICE void add(Floats<N> &sum, const Floats<N> &values, float factor = 1)
-{
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        sum.at[i] += values.at[i] * factor;
-}
-
-template <int N> SP_DEVICE float dot(const Floats<N> &a, const Floats<N> &b)
-{
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < N; i++)
-        sum += a.at[i] * b.at[i];
-    return sum;
-}
-
-/* ---- Weights. N is 1, or 4 or 8 where the cell comes in such pieces; 8 only for 16-bit types. */
-
-SP_SHARED_INLINE bool has_pieces_of(const sp_cell &cell, uint32_t columns)
-{
-    return cell.width % columns == 0 &&
-           is_aligned(cell.weights, columns * sp_dtype_bytes(cell.dtype));
-}
-
-SP_DEVICE size_t element_at(const sp_cell &cell, uint32_t row, uint32_t column)
-{
-    return size_t{row} * cell.width + column;
-}
-
-/* Weights as they are stored. Widening them is a step of its own, as it waits for the load. */
-using Stored = uint4;
-
-/* ReadOnly promises that the kernel does not write these weights. */
-template <bool ReadOnly, class T> SP_DEVICE T fetch(const void *weights, size_t byte)
-{
-    const T *from = reinterpret_cast<const T *>(static_cast<const char *>(weights) + byte);
-    return ReadOnly ? __ldg(from) : *from;
-}
-
-template <int N, bool ReadOnly> SP_DEVICE Stored load_weights(const sp_cell &cell, size_t element)
-{
-    if (N < 8 && cell.dtype == SHARDPLAN_FP32) {
-        if (N == 4)
-            return fetch<ReadOnly, uint4>(cell.weights, 4 * element);
-        return {fetch<ReadOnly, uint32_t>(cell.weights, 4 * element), 0, 0, 0};
-    }
-    if (N == 8)
-        return fetch<ReadOnly, uint4>(cell.weights, 2 * element);
-    if (N == 1)
-        return {fetch<ReadOnly, uint16_t>(cell.weights, 2 * element), 0, 0, 0};
-    const uint2 halves = fetch<ReadOnly, uint2>(cell.weights, 2 * element);
-    return {halves.x, halves.y, 0, 0};
-}
-
-template <int N> SP_DEVICE Floats<N> widen(const Stored &stored, shardplan_dtype dtype)
-{
-    const uint32_t words[] = {stored.x, stored.y, stored.z, stored.w};
-    Floats<N> values;
-#pragma unroll
-    for (int i = 0; i < N; i++) {
-        const uint32_t half = words[i / 2] >> (i % 2 * 16);
-        if (N < 8 && dtype == SHARDPLAN_FP32)
-            values.at[i] = __uint_as_float(words[i % 4]);
-        else if (dtype == SHARDPLAN_BF16)
-            values.at[i] = __uint_as_float(half << 16);
-        else
-            values.at[i] = __half2float(__ushort_as_half(static_cast<uint16_t>(half)));
-    }
-    return values;
-}
-
-SP_DEVICE uint32_t narrow(float value, shardplan_dtype dtype)
-{
-    return dtype == SHARDPLAN_BF16 ? __bfloat16_as_ushort(__float2bfloat16_rn(value))
-                                   : __half_as_ushort(__float2half_rn(value));
-}
-
-template <int N>
-SP_DEVICE void store_weights(const sp_cell &cell, size_t element, const Floats<N> &values)
-{
-    static_assert(N == 1 || N == 4);
-    if (cell.dtype == SHARDPLAN_FP32) {
-        store(static_cast<float *>(cell.weights) + element, values);
-        return;
-    }
-    uint16_t *to = static_cast<uint16_t *>(cell.weights) + element;
-    const auto half = [&](int i) { return narrow(values.at[i], cell.dtype); };
-    if constexpr (N == 1)
-        *to = static_cast<uint16_t>(half(0));
-    else
-        *reinterpret_cast<uint2 *>(to) = {half(0) | half(1) << 16, half(2) | half(3) << 16};
-}
-
-/* ---- Lists ---- */
-
-SP_DEVICE uint32_t bag_start(const uint32_t *offsets, uint32_t bag)
-{
-    return offsets ? __ldg(&offsets[bag]) : bag;
-}
-
-SP_DEVICE uint32_t bag_of(const uint32_t *offsets, uint32_t bags, uint32_t index)
-{
-    return offsets ? piece_of(offsets, bags, index) : index;
-}
-
-SP_DEVICE uint32_t position_of(const sp_list &list, uint32_t index)
-{
-    return list.positions ? __ldg(&list.positions[index]) : index;
-}
-
-/* The cell's row that an id names, or SP_NONE if it takes no part. */
-SP_DEVICE uint32_t row_of(const sp_lookup &lookup, uint32_t id)
-{
-    const uint32_t row = id - lookup.first_row;
-    return row < lookup.cell.rows && row != lookup.padding ? row : SP_NONE;
-}
-
-SP_DEVICE float scale_of(const float *scales, uint32_t bag)
-{
-    return scales ? __ldg(&scales[bag]) : 1;
-}
-
-SP_DEVICE float *values_of(const sp_records &records, uint32_t bag)
-{
-    return records.values + bag * records.stride;
-}
-
-SP_DEVICE uint32_t *winners_of(const sp_records &records, uint32_t bag)
-{
-    return records.winners + bag * records.winner_stride;
-}
-
-/* ---- Teams: a warp for a row, or an aligned part of one for a narrow row ---- */
-
-/* A power of two. Each thread takes pieces of 4 columns where the cell has them, else of 1. */
-SP_SHARED_INLINE uint32_t team_size(const sp_cell &cell)
-{
-    const uint32_t pieces = has_pieces_of(cell, 4) ? cell.width / 4 : cell.width;
-    uint32_t size = 1;
-    while (size < pieces && size < warp_threads)
-        size *= 2;
-    return size;
-}
-
-/* All its threads must reach each of these calls. */
-struct Team {
-    uint32_t size, lane;
-
-    SP_DEVICE explicit Team(const sp_cell &cell)
-        : size(team_size(cell)), lane(threadIdx.x & (size - 1))
+    static SP_DEVICE Floats decode(const Stored &stored)
     {
+        Floats values;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+            values.at[i] = Format::decode(stored.at[i / per_word] >> (i % per_word * 16));
+        return values;
     }
 
-    SP_DEVICE uint32_t mask() const
+    SP_DEVICE void store(uint32_t row, const Floats &values) const
     {
-        return UINT32_MAX >> (warp_threads - size) << (threadIdx.x % warp_threads - lane);
+        Stored stored = {};
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+            stored.at[i / per_word] |= uint32_t{Format::encode(values.at[i])}
+                                       << (i % per_word * 16);
+#pragma unroll
+        for (uint32_t i = 0; i < 4 / Unit; i++) {
+            Moved moved;
+            memcpy(&moved, &stored.at[i * words_per_unit], sizeof moved);
+            if (i == 0 || i * Unit < left)
+                __stwb(at(row) + i, moved);
+        }
+    }
+};
+
+/* 4 columns of a cell of any dtype. Whole promises has_units_of(cell, 4). */
+template <bool Whole> struct Quad {
+    template <class Format> using Of = Piece<Format, Whole ? 4 : 1>;
+
+    /* Calls use(load), where load(row) gives those columns. The dtype is settled once, outside the
+     * caller's loop, as loads that met behind a branch each could wait for one another. */
+    template <class Function>
+    static SP_DEVICE void with_loader(const sp_cell &cell, Columns columns, Function use)
+    {
+        with_format(cell.dtype, [&](auto format) {
+            const Of<decltype(format)> table(cell, columns);
+            use([&](uint32_t row) { return table.template load<false>(row); });
+        });
     }
 
-    /* Every thread gets the same bits, since `combine` commutes. */
-    template <class Combine> SP_DEVICE float reduce(float value, Combine combine) const
+    static SP_DEVICE Stored load(const sp_cell &cell, uint32_t row, Columns columns)
     {
-        for (uint32_t distance = size / 2; distance > 0; distance /= 2)
-            value = combine(value, __shfl_xor_sync(mask(), value, static_cast<int>(distance)));
-        return value;
+        Stored stored;
+        with_loader(cell, columns, [&](auto load_row) { stored = load_row(row); });
+        return stored;
     }
 
-    SP_DEVICE float sum(float value) const
+    static SP_DEVICE Floats decode(const sp_cell &cell, const Stored &stored)
     {
-        return reduce(value, [](float a, float b) { return a + b; });
+        return with_format(cell.dtype,
+                           [&](auto format) { return Of<decltype(format)>::decode(stored); });
     }
 
-    SP_DEVICE float from_first_lane(float value) const
+    static SP_DEVICE void store(const sp_cell &cell, uint32_t row, Columns columns,
+                                const Floats &values)
     {
-        return __shfl_sync(mask(), value, 0, static_cast<int>(size));
+        with_format(cell.dtype,
+                    [&](auto format) { Of<decltype(format)>(cell, columns).store(row, values); });
     }
 };
 

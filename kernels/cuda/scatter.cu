@@ -3,6 +3,8 @@
 #include "kernels/cuda/features.cuh"
 #include "kernels/cuda/sorter.h"
 
+#include <algorithm>
+
 namespace sp
 {
 namespace
@@ -115,56 +117,66 @@ uint32_t pairs_of(const sp_feature_job &job)
     return job.cuts ? job.survey.count : 0;
 }
 
-size_t scatter_workspace(const sp_device *device, const sp_feature_job *jobs, size_t count)
+/* The sort's own array has the pair where each band starts. */
+sp_sort_size sort_size(const sp_feature_job *jobs, size_t count)
 {
-    uint64_t pairs = 0;
-    for (size_t j = 0; j < count; j++)
-        pairs += pairs_of(jobs[j]);
-    return sp_sorter_bytes(device, pairs);
+    sp_sort_size size = {};
+    for (size_t j = 0; j < count; j++) {
+        size.pairs += pairs_of(jobs[j]);
+        size.own_bytes += jobs[j].cuts ? jobs[j].bands * sizeof(uint32_t) : 0;
+    }
+    return size;
 }
 
-uint64_t reading_blocks(const Feature &feature)
+size_t scatter_workspace(const sp_device *device, const sp_feature_job *jobs, size_t count)
 {
-    const uint64_t bags = bag_count(feature.job);
-    return bags == 0 ? 0 : blocks_for(SP_MAX(bags + 1, feature.job.survey.count));
+    return sp_sorter_bytes(device, sort_size(jobs, count));
+}
+
+uint64_t reading_blocks(const sp_feature_job &job, const sp_list *lists)
+{
+    const uint64_t bags = bag_count(job);
+    if (bags == 0)
+        return 0;
+    if (job.cuts || lists[job.first_band].ids)
+        return blocks_for(SP_MAX(bags + 1, job.survey.count));
+    return job.scales ? blocks_for(bags) : 0;
 }
 
 void scatter(sp_queue *queue, const sp_feature_job *jobs, size_t count, const sp_list *band_lists,
              size_t band_count)
 {
+    const auto is_read = [=](const sp_feature_job &job) { return reading_blocks(job, band_lists); };
+    const sp_sort_size size = sort_size(jobs, count);
     Staged<Feature> features{count};
     Staged<sp_list> lists{band_count, band_lists};
-    Staged<uint32_t> first_reading_blocks{count + 1}, first_pair_blocks{count + 1},
-        band_starts{band_count};
-    Parcel parcel;
-    if (count == 0 ||
-        !parcel.pack(queue, features, lists, first_reading_blocks, first_pair_blocks, band_starts))
+    Deal all(count), bucketized(count);
+    Upload upload;
+    sp_sorter sorter;
+    if (std::none_of(jobs, jobs + count, is_read) || !sp_sorter_open(queue, size, &sorter) ||
+        !upload.pack(queue, features, lists, all, bucketized))
         return;
-    uint64_t pairs = 0;
-    uint32_t keys = 0;
+    uint32_t pairs = 0, keys = 0;
     for (size_t j = 0; j < count; j++) {
-        features.host[j] = {jobs[j], static_cast<uint32_t>(pairs), keys};
+        features.host[j] = {jobs[j], pairs, keys};
         pairs += pairs_of(jobs[j]);
         keys += jobs[j].cuts ? jobs[j].bands : 0;
     }
-    sp_sorter sorter;
-    if (!sp_sorter_open(queue, pairs, &sorter))
-        return;
-    const Grid all = deal_blocks(features, first_reading_blocks, reading_blocks);
-    const Grid bucketized = deal_blocks(features, first_pair_blocks, [](const Feature &feature) {
-        return blocks_for(pairs_of(feature.job));
-    });
-    uint32_t *marks = sorter.unsorted.keys;
+    all.deal(features, [=](const Feature &each) { return reading_blocks(each.job, band_lists); });
+    bucketized.deal(features, [](const Feature &each) { return blocks_for(pairs_of(each.job)); });
 
-    parcel.send(queue);
-    launch(queue, read_features_kernel, all.blocks, all, features.device, lists.device,
-           sorter.unsorted);
+    upload.send(queue);
+    all.launch(queue, upload, read_features_kernel, upload[features], upload[lists],
+               sorter.sides[0]);
     sp_sorter_sort(queue, &sorter, 0, pairs, keys);
-    launch(queue, mark_starts_kernel, bucketized.blocks, bucketized, features.device, sorter.sorted,
-           band_starts.device, marks);
+    const sp_pairs sorted = sorter.sides[sorter.sorted];
+    uint32_t *marks = sorter.sides[!sorter.sorted].keys;
+    auto *band_starts = static_cast<uint32_t *>(sorter.own);
+    bucketized.launch(queue, upload, mark_starts_kernel, upload[features], sorted, band_starts,
+                      marks);
     sp_sorter_running_sum(queue, &sorter, marks, pairs);
-    launch(queue, fill_bands_kernel, bucketized.blocks, bucketized, features.device, lists.device,
-           sorter.sorted, band_starts.device, marks);
+    bucketized.launch(queue, upload, fill_bands_kernel, upload[features], upload[lists], sorted,
+                      band_starts, marks);
 }
 
 } // namespace

@@ -1,4 +1,5 @@
-/* Checks the caller's bounds, then the ids, and counts what each band will get. */
+/* Checks the caller's bounds and ids in one kernel, and counts what each band will get in another.
+ * Each block writes its findings straight to the host, which spares a copy before the wait. */
 #include "kernels/cuda/features.cuh"
 
 namespace sp
@@ -6,19 +7,25 @@ namespace sp
 namespace
 {
 
-constexpr uint32_t bags_per_thread = 4, ids_per_turn = 4;
+constexpr uint32_t ids_per_turn = 8;
 constexpr uint32_t shared_bands = 1024;
-constexpr unsigned long long no_place = ~0ULL;
 
-/* What the kernels learn of one feature. */
-struct Findings {
-    unsigned long long bad_bound, bad_id; /* the lowest such place, or no_place */
-    int64_t first;
-    uint64_t ids;
-    uint32_t uneven; /* 1 if some bag has other than one id */
+/* A fault is its place, and for an id also this bit: so the least is the one to report. */
+constexpr unsigned long long at_an_id = 1ULL << 63, no_fault = ~0ULL;
+constexpr uint32_t some_bag_is_not_one_id = 1, some_bag_is_long = 2;
+
+struct alignas(16) Findings {
+    unsigned long long fault;
+    uint32_t flags, unused;
 };
 
-/* Sums of lengths stick at the top, which is past any capacity. */
+/* Where a feature's ids lie in their array, if its bounds are sound. */
+struct alignas(16) Extent {
+    uint64_t first, ids;
+};
+
+/* Sums of lengths stick at the top, which is past any capacity. A negative length counts as huge.
+ */
 SP_DEVICE uint64_t add_lengths(uint64_t a, uint64_t b)
 {
     return a + b < a ? UINT64_MAX : a + b;
@@ -27,36 +34,43 @@ SP_DEVICE uint64_t add_lengths(uint64_t a, uint64_t b)
 /* The sum of `mine` over the block's threads before this one; `total` is that over all. */
 SP_DEVICE uint64_t sum_before(uint64_t mine, uint64_t &total)
 {
-    __shared__ uint64_t sums[block_threads];
-    for (uint32_t distance = 1;; distance *= 2) {
-        __syncthreads();
-        sums[threadIdx.x] = mine;
-        __syncthreads();
-        if (distance == block_threads)
-            break;
-        if (threadIdx.x >= distance)
-            mine = add_lengths(sums[threadIdx.x - distance], mine);
+    __shared__ uint64_t warp_sums[block_threads / warp_threads];
+    const uint32_t lane = threadIdx.x % warp_threads, warp = threadIdx.x / warp_threads;
+    uint64_t before = 0;
+    for (uint32_t distance = 1; distance < warp_threads; distance *= 2) {
+        const uint64_t other = __shfl_xor_sync(UINT32_MAX, mine, static_cast<int>(distance));
+        before = add_lengths(before, lane & distance ? other : 0);
+        mine = add_lengths(mine, other);
     }
-    total = sums[block_threads - 1];
-    return threadIdx.x > 0 ? sums[threadIdx.x - 1] : 0;
+    __syncthreads();
+    if (lane == 0)
+        warp_sums[warp] = mine;
+    __syncthreads();
+    total = 0;
+    for (uint32_t each = 0; each < SP_COUNT(warp_sums); each++) {
+        before = add_lengths(before, each < warp ? warp_sums[each] : 0);
+        total = add_lengths(total, warp_sums[each]);
+    }
+    return before;
 }
 
-SP_DEVICE int64_t bound_at(const sp_feature_job &job, uint64_t place)
+/* Without a sign, so that a negative one is past the capacity too. */
+SP_DEVICE uint64_t bound_at(const sp_feature_job &job, uint64_t place)
 {
     return integer_at(job.bounds, job.wide_bounds, static_cast<int64_t>(place));
 }
 
-/* A negative length counts as huge. */
-SP_DEVICE uint64_t lengths_of_thread(const sp_feature_job &job, const Share &share)
-{
-    uint64_t sum = 0;
-#pragma unroll
-    for (uint32_t k = 0; k < bags_per_thread; k++) {
-        const uint64_t bag = share.thread() * bags_per_thread + k;
-        sum = add_lengths(sum, bag < job.bags ? bound_at(job, bag) : 0);
+/* A block's bags. */
+struct Bags {
+    uint32_t first, end;
+
+    SP_DEVICE Bags(const sp_feature_job &job, const Share &share)
+    {
+        const uint32_t each = (job.bags + share.blocks - 1) / share.blocks;
+        first = SP_MIN(share.block * each, job.bags);
+        end = SP_MIN(first + each, job.bags);
     }
-    return sum;
-}
+};
 
 __global__ void sum_lengths_kernel(Grid grid, const sp_feature_job *jobs, uint64_t *block_sums)
 {
@@ -64,59 +78,72 @@ __global__ void sum_lengths_kernel(Grid grid, const sp_feature_job *jobs, uint64
     const sp_feature_job job = jobs[share.job];
     if (job.form != SP_BY_LENGTHS)
         return;
-    uint64_t total;
-    sum_before(lengths_of_thread(job, share), total);
+    const Bags bags(job, share);
+    uint64_t mine = 0, total;
+    for (uint32_t bag = bags.first + threadIdx.x; bag < bags.end; bag += block_threads)
+        mine = add_lengths(mine, bound_at(job, bag));
+    sum_before(mine, total);
     if (threadIdx.x == 0)
         block_sums[blockIdx.x] = total;
 }
 
-/* Where this thread's first bag starts, by the lengths before it. */
-SP_DEVICE uint64_t start_by_lengths(const sp_feature_job &job, const Share &share,
-                                    const uint64_t *block_sums)
+/* The lengths of the feature's first so many blocks. */
+SP_DEVICE uint64_t sum_blocks(const Share &share, const uint64_t *block_sums, uint32_t blocks)
 {
-    uint64_t some_blocks = 0, earlier_blocks, this_block;
-    for (uint32_t block = threadIdx.x; block < share.block; block += block_threads)
-        some_blocks = add_lengths(some_blocks, block_sums[blockIdx.x - share.block + block]);
-    sum_before(some_blocks, earlier_blocks);
-    return add_lengths(earlier_blocks, sum_before(lengths_of_thread(job, share), this_block));
+    uint64_t mine = 0, total;
+    for (uint32_t block = threadIdx.x; block < blocks; block += block_threads)
+        mine = add_lengths(mine, block_sums[blockIdx.x - share.block + block]);
+    sum_before(mine, total);
+    return total;
 }
 
-/* Bounds are compared without a sign, so that a negative one is past the capacity too. */
-__global__ void check_bounds_kernel(Grid grid, const sp_feature_job *jobs,
-                                    const uint64_t *block_sums, Findings *all_findings)
+/* Every block finds it for itself, so none waits for those that check the bounds. */
+SP_DEVICE Extent extent_of(const sp_feature_job &job, const Share &share,
+                           const uint64_t *block_sums)
 {
-    const Share share = grid.share();
-    const sp_feature_job job = jobs[share.job];
-    Findings &findings = all_findings[share.job];
+    if (job.form == SP_BY_OFFSETS)
+        return {bound_at(job, 0), bound_at(job, job.bags) - bound_at(job, 0)};
+    return {0, job.form == SP_BY_LENGTHS ? sum_blocks(share, block_sums, share.blocks)
+                                         : job.bags * static_cast<uint64_t>(job.bag_length)};
+}
+
+/* The ids that are safe to read. */
+SP_DEVICE uint32_t readable_ids(const sp_feature_job &job, const Extent &extent)
+{
+    const uint64_t capacity = job.capacity;
+    const bool fits = extent.first <= capacity && extent.ids <= capacity - extent.first;
+    return fits && extent.ids <= SP_MAX_IDS ? static_cast<uint32_t>(extent.ids) : 0;
+}
+
+SP_DEVICE void check_bounds(const sp_feature_job &job, const Share &share, uint64_t first_id,
+                            const uint64_t *block_sums, Findings &found)
+{
     const bool by_offsets = job.form == SP_BY_OFFSETS, by_lengths = job.form == SP_BY_LENGTHS;
-    const uint64_t capacity = job.capacity, first_bag = share.thread() * bags_per_thread;
-    uint64_t start = by_lengths ? start_by_lengths(job, share, block_sums) : 0;
-    if (first_bag > 0 && first_bag >= job.bags)
-        return;
-    if (!by_lengths)
-        start = by_offsets ? bound_at(job, first_bag) : first_bag * job.bag_length;
-    const uint64_t first = by_offsets ? bound_at(job, 0) : 0;
-    uint32_t *offsets = job.unpooled ? nullptr : job.offsets;
-    if (first_bag == 0) {
-        findings.first = static_cast<int64_t>(first);
-        if (first > capacity)
-            atomicMin(&findings.bad_bound, 0);
-        if (offsets)
-            offsets[0] = 0;
-    }
-    for (uint64_t bag = first_bag; bag < first_bag + bags_per_thread && bag < job.bags; bag++) {
-        const uint64_t end =
-            by_offsets ? bound_at(job, bag + 1)
-                       : add_lengths(start, by_lengths ? bound_at(job, bag) : job.bag_length);
+    const uint64_t capacity = job.capacity;
+    const Bags bags(job, share);
+    if (share.thread() == 0 && first_id > capacity)
+        found.fault = 0;
+    if (share.thread() == 0 && !job.unpooled)
+        job.offsets[0] = 0;
+    uint64_t earlier = by_lengths ? sum_blocks(share, block_sums, share.block) : 0;
+    for (uint32_t tile = bags.first; tile < bags.end; tile += block_threads) {
+        const uint64_t bag = tile + threadIdx.x;
+        const uint64_t bound = bag < bags.end && job.bounds ? bound_at(job, bag) : 0;
+        uint64_t start = by_offsets ? bound : bag * job.bag_length, in_tile;
+        if (by_lengths) {
+            start = add_lengths(earlier, sum_before(bound, in_tile));
+            earlier = add_lengths(earlier, in_tile);
+        }
+        if (bag >= bags.end)
+            continue;
+        const uint64_t end = by_offsets ? bound_at(job, bag + 1)
+                                        : add_lengths(start, by_lengths ? bound : job.bag_length);
         if (end < start || end > capacity)
-            atomicMin(&findings.bad_bound, bag + by_offsets);
-        if (end - start != 1)
-            findings.uneven = 1; /* many threads may store this, but none stores anything else */
-        if (offsets)
-            offsets[bag + 1] = static_cast<uint32_t>(end - first);
-        if (bag + 1 == job.bags)
-            findings.ids = end - first;
-        start = end;
+            found.fault = SP_MIN(found.fault, bag + by_offsets);
+        found.flags |= (end - start != 1 ? some_bag_is_not_one_id : 0) |
+                       (end - start > SP_LONG_BAG ? some_bag_is_long : 0);
+        if (!job.unpooled)
+            job.offsets[bag + 1] = static_cast<uint32_t>(end - first_id);
     }
 }
 
@@ -125,23 +152,61 @@ SP_DEVICE bool is_valid(const sp_feature_job &job, int64_t id)
     return id >= 0 && id < job.rows;
 }
 
-SP_DEVICE void find_bad_ids(const sp_feature_job &job, const Share &share, Findings &findings)
+template <class Id>
+SP_DEVICE void check_ids(const sp_feature_job &job, const Share &share, const Extent &extent,
+                         Findings &found)
 {
-    const uint64_t stride = uint64_t{share.blocks} * block_threads;
-    for (uint64_t first = share.thread(); first < job.survey.count;
-         first += ids_per_turn * stride) {
-        int64_t ids[ids_per_turn] = {};
+    const uint32_t count = readable_ids(job, extent), stride = share.blocks * block_threads;
+    const bool keeps = job.own_ids && count <= job.room;
+    for (uint32_t first = share.thread(); first < count; first += ids_per_turn * stride) {
+        Id ids[ids_per_turn] = {};
 #pragma unroll
         for (uint32_t k = 0; k < ids_per_turn; k++) {
-            if (first + k * stride < job.survey.count)
-                ids[k] = id_at(job, first + k * stride);
+            if (first + k * stride < count)
+                ids[k] =
+                    __ldg(static_cast<const Id *>(job.ids) + extent.first + first + k * stride);
         }
 #pragma unroll
         for (uint32_t k = 0; k < ids_per_turn; k++) {
-            if (first + k * stride < job.survey.count && !is_valid(job, ids[k]))
-                atomicMin(&findings.bad_id, job.survey.first + first + k * stride);
+            const uint32_t index = first + k * stride;
+            if (index < count && !is_valid(job, ids[k]))
+                found.fault = SP_MIN(found.fault, at_an_id | (extent.first + index));
+            if (index < count && keeps)
+                job.own_ids[index] = static_cast<uint32_t>(ids[k]);
         }
     }
+    if (!keeps || !job.weights || !job.own_weights)
+        return;
+#pragma unroll 4
+    for (uint32_t index = share.thread(); index < count; index += stride)
+        job.own_weights[index] = __ldg(&job.weights[extent.first + index]);
+}
+
+__global__ void check_kernel(Grid grid, const sp_feature_job *jobs, const uint64_t *block_sums,
+                             Extent *extents, Findings *findings)
+{
+    __shared__ Findings of_block;
+    if (threadIdx.x == 0)
+        of_block = {no_fault, 0, 0};
+    __syncthreads();
+    const Share share = grid.share();
+    const sp_feature_job job = jobs[share.job];
+    const Extent extent = extent_of(job, share, block_sums);
+    Findings found = {no_fault, 0, 0};
+    if (job.wide_ids)
+        check_ids<int64_t>(job, share, extent, found);
+    else
+        check_ids<int32_t>(job, share, extent, found);
+    check_bounds(job, share, extent.first, block_sums, found);
+    if (found.fault != no_fault)
+        atomicMin(&of_block.fault, found.fault);
+    if (found.flags != 0)
+        atomicOr(&of_block.flags, found.flags);
+    __syncthreads();
+    if (threadIdx.x == 0)
+        findings[blockIdx.x] = of_block;
+    if (share.thread() == 0)
+        extents[share.job] = extent;
 }
 
 /* Looking back only to the band's previous id takes about min(length, bands) reads, and no table of
@@ -157,13 +222,15 @@ SP_DEVICE bool is_bags_first_in_band(const sp_feature_job &job, uint32_t index, 
     return true;
 }
 
+/* Bad offsets or ids give bad counts, which nobody reads. */
 SP_DEVICE void count_ids(const sp_feature_job &job, const Share &share, sp_band_count *counts)
 {
-    const uint64_t stride = uint64_t{share.blocks} * block_threads;
-    for (uint64_t index = share.thread(); index < job.survey.count; index += stride) {
-        const uint32_t band = band_of(job, id_at(job, index));
+    for (uint32_t index = share.thread(); index < job.survey.count;
+         index += share.blocks * block_threads) {
+        const int64_t id = id_at(job, index);
+        const uint32_t band = band_of(job, id);
         atomicAdd(&counts[band].ids, 1U);
-        if (is_bags_first_in_band(job, index, band))
+        if (is_valid(job, id) && is_bags_first_in_band(job, index, band))
             atomicAdd(&counts[band].bags, 1U);
     }
 }
@@ -186,59 +253,62 @@ SP_DEVICE void count_in_block(const sp_feature_job &job, const Share &share, sp_
     }
 }
 
-__global__ void check_ids_kernel(Grid grid, const sp_feature_job *jobs, Findings *all_findings,
-                                 sp_band_count *counts)
+__global__ void count_bands_kernel(Grid grid, const sp_feature_job *jobs,
+                                   const uint64_t *block_sums, sp_band_count *counts)
 {
     const Share share = grid.share();
-    Findings &findings = all_findings[share.job];
-    if (findings.bad_bound != no_place || findings.ids > SP_MAX_IDS ||
-        uint64_t{share.block} * block_threads >= findings.ids)
-        return;
     sp_feature_job job = jobs[share.job];
-    job.survey.first = findings.first;
-    job.survey.count = static_cast<uint32_t>(findings.ids);
-    job.survey.one_per_bag = !findings.uneven;
-    find_bad_ids(job, share, findings);
-    if (job.cuts && job.bands <= shared_bands)
+    if (!job.cuts)
+        return;
+    const Extent extent = extent_of(job, share, block_sums);
+    job.survey.first = static_cast<int64_t>(extent.first);
+    job.survey.count = readable_ids(job, extent);
+    if (job.bands <= shared_bands)
         count_in_block(job, share, counts + job.first_band);
-    else if (job.cuts)
+    else
         count_ids(job, share, counts + job.first_band);
 }
 
-/* The host knows all about bags of one fixed length, but the offsets. */
-Findings known_beforehand(const sp_feature_job &job)
-{
-    if (job.form != SP_BY_FIXED_LENGTH || job.bags == 0)
-        return {no_place, no_place, 0, 0, 0};
-    return {no_place, no_place, 0, job.bags * static_cast<uint64_t>(job.bag_length),
-            job.bag_length != 1};
-}
-
-uint64_t bound_blocks(const sp_feature_job &job)
-{
-    const bool is_known = job.form == SP_BY_FIXED_LENGTH && (job.bag_length == 1 || job.unpooled);
-    if (job.form == SP_BY_OFFSETS && job.bags == 0)
-        return 1; /* for the one offset */
-    return is_known ? 0 : blocks_for(job.bags, bags_per_thread);
-}
-
 /* Only the device knows how many ids there are, and a shared array's capacity says little, so the
- * blocks stride over them. */
-uint64_t id_blocks(const sp_feature_job &job)
+ * blocks stride over them. Their findings must fit the room that every queue has. */
+uint64_t blocks_of(const sp_feature_job &job, size_t features)
 {
-    const uint64_t enough = 32 + blocks_for(2 * uint64_t{job.bags});
-    return job.bags == 0 ? 0 : SP_MIN(blocks_for(job.capacity), enough);
+    const uint64_t guess = job.own_ids ? job.room : (1 << 16) + 16 * uint64_t{job.bags};
+    const uint64_t ids = SP_MIN(guess, static_cast<uint64_t>(job.capacity));
+    const uint64_t wanted =
+        SP_MAX(blocks_for(ids, job.cuts ? 1 : ids_per_turn), blocks_for(job.bags));
+    const uint64_t most = SP_MAX(2048 / features, 8);
+    return SP_MAX(SP_MIN(wanted, most), 1);
 }
+
+/* The workspace has the sums of lengths, and then the bands' counts. */
+struct Needs {
+    size_t blocks = 0, bands = 0;
+    bool has_lengths = false;
+
+    Needs(const sp_feature_job *jobs, size_t count)
+    {
+        for (const sp_feature_job *job = jobs; job < jobs + count; job++) {
+            blocks += blocks_of(*job, count);
+            bands = job->cuts ? SP_MAX(bands, size_t{job->first_band} + job->bands) : bands;
+            has_lengths |= job->form == SP_BY_LENGTHS;
+        }
+    }
+
+    size_t sums() const
+    {
+        return has_lengths ? blocks : 0;
+    }
+
+    size_t bytes() const
+    {
+        return sums() * sizeof(uint64_t) + bands * sizeof(sp_band_count);
+    }
+};
 
 size_t survey_workspace(const sp_device *, const sp_feature_job *jobs, size_t count)
 {
-    size_t blocks = 0;
-    bool has_lengths = false;
-    for (size_t j = 0; j < count; j++) {
-        blocks += bound_blocks(jobs[j]);
-        has_lengths |= jobs[j].form == SP_BY_LENGTHS;
-    }
-    return has_lengths ? blocks * sizeof(uint64_t) : 0;
+    return Needs(jobs, count).bytes();
 }
 
 sp_survey fault_at(sp_queue *queue, sp_input_fault fault, const void *array, bool wide,
@@ -252,20 +322,28 @@ sp_survey fault_at(sp_queue *queue, sp_input_fault fault, const void *array, boo
     else
         queue->device->ops->download(queue, &value, static_cast<const int32_t *>(array) + place,
                                      sizeof value);
-    return {0, 0, 0, fault, static_cast<int64_t>(place), wide ? wide_value : value};
+    return {0, 0, false, false, fault, static_cast<int64_t>(place), wide ? wide_value : value};
 }
 
-sp_survey conclude(sp_queue *queue, const sp_feature_job &job, const Findings &findings)
+sp_survey conclude(sp_queue *queue, const sp_feature_job &job, const Extent &extent,
+                   const Findings *of_blocks, const Findings *end)
 {
-    if (findings.bad_bound != no_place)
+    Findings all = {no_fault, 0, 0};
+    for (const Findings *found = of_blocks; found < end; found++)
+        all = {SP_MIN(all.fault, found->fault), all.flags | found->flags, 0};
+    if (all.fault < at_an_id)
         return fault_at(queue, job.form == SP_BY_OFFSETS ? SP_BAD_OFFSET : SP_BAD_LENGTH,
-                        job.bounds, job.wide_bounds, findings.bad_bound);
-    if (findings.ids > SP_MAX_IDS)
-        return {0, 0, 0, SP_TOO_MANY_IDS, 0, static_cast<int64_t>(findings.ids)};
-    if (findings.bad_id != no_place)
-        return fault_at(queue, SP_BAD_ID, job.ids, job.wide_ids, findings.bad_id);
-    return {
-        findings.first, static_cast<uint32_t>(findings.ids), !findings.uneven, SP_INPUT_OK, 0, 0};
+                        job.bounds, job.wide_bounds, all.fault);
+    if (extent.ids > SP_MAX_IDS)
+        return {0, 0, false, false, SP_TOO_MANY_IDS, 0, static_cast<int64_t>(extent.ids)};
+    if (all.fault != no_fault)
+        return fault_at(queue, SP_BAD_ID, job.ids, job.wide_ids, all.fault - at_an_id);
+    sp_survey survey = {};
+    survey.first = static_cast<int64_t>(extent.first);
+    survey.count = static_cast<uint32_t>(extent.ids);
+    survey.one_per_bag = !(all.flags & some_bag_is_not_one_id);
+    survey.has_long_bag = all.flags & some_bag_is_long;
+    return survey;
 }
 
 void survey(sp_queue *queue, const sp_feature_job *features, size_t count, sp_survey *surveys,
@@ -277,36 +355,42 @@ void survey(sp_queue *queue, const sp_feature_job *features, size_t count, sp_su
     for (size_t band = 0; band < band_count; band++)
         band_counts[band] = {};
 
+    const Needs needs(features, count);
+    const size_t count_bytes = needs.bands * sizeof(sp_band_count);
+    auto *block_sums = static_cast<uint64_t *>(sp_cuda_workspace(queue, needs.bytes()));
     Staged<sp_feature_job> jobs{count, features};
-    Staged<uint32_t> first_bound_blocks{count + 1}, first_id_blocks{count + 1};
-    Staged<Findings> findings{count};
-    Staged<sp_band_count> counts{band_count, band_counts};
-    Parcel parcel;
-    if (count == 0 ||
-        !parcel.pack(queue, jobs, first_bound_blocks, first_id_blocks, findings, counts))
+    Deal grid(count);
+    Upload upload;
+    upload.answer_bytes = count * sizeof(Extent) + needs.blocks * sizeof(Findings) + count_bytes;
+    if (count == 0 || !upload.pack(queue, jobs, grid))
         return;
-    for (size_t j = 0; j < count; j++)
-        findings.host[j] = known_beforehand(features[j]);
-    const Grid bounds = deal_blocks(jobs, first_bound_blocks, bound_blocks);
-    const Grid ids = deal_blocks(jobs, first_id_blocks, id_blocks);
-    const size_t sum_bytes = survey_workspace(queue->device, features, count);
-    auto *block_sums = static_cast<uint64_t *>(sp_cuda_workspace(queue, sum_bytes));
+    auto *extents = reinterpret_cast<Extent *>(upload.answers());
+    auto *findings = reinterpret_cast<Findings *>(extents + count);
+    void *counted = findings + needs.blocks;
+    grid.deal(jobs, [=](sp_feature_job &job) {
+        job.survey = {};
+        return blocks_of(job, count);
+    });
 
-    parcel.send(queue);
-    if (sum_bytes > 0)
-        launch(queue, sum_lengths_kernel, bounds.blocks, bounds, jobs.device, block_sums);
-    launch(queue, check_bounds_kernel, bounds.blocks, bounds, jobs.device, block_sums,
-           findings.device);
-    launch(queue, check_ids_kernel, ids.blocks, ids, jobs.device, findings.device, counts.device);
-    /* The counts lie just behind the findings. */
-    sp_cuda_transfer(queue, findings.host, findings.device, findings.bytes() + counts.bytes());
+    upload.send(queue);
+    if (needs.has_lengths)
+        grid.launch(queue, upload, sum_lengths_kernel, upload[jobs], block_sums);
+    grid.launch(queue, upload, check_kernel, upload[jobs], block_sums, extents, findings);
+    if (needs.bands > 0) {
+        auto *counts = reinterpret_cast<sp_band_count *>(block_sums + needs.sums());
+        sp_cuda_queued(queue, cudaMemsetAsync(counts, 0, count_bytes, sp_cuda_stream(queue)),
+                       "clearing counts");
+        grid.launch(queue, upload, count_bands_kernel, upload[jobs], block_sums, counts);
+        sp_cuda_transfer(queue, counted, counts, count_bytes);
+    }
     if (queue->device->ops->wait(queue, nullptr) != SHARDPLAN_OK)
         return;
 
     for (size_t j = 0; j < count; j++)
-        surveys[j] = conclude(queue, features[j], findings.host[j]);
-    for (size_t band = 0; band < band_count; band++)
-        band_counts[band] = counts.host[band];
+        surveys[j] = conclude(queue, features[j], extents[j], findings + grid.host[j],
+                              findings + grid.host[j + 1]);
+    if (count_bytes > 0)
+        memcpy(band_counts, counted, count_bytes);
 }
 
 } // namespace

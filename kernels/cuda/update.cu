@@ -1,302 +1,402 @@
-/* Sorts a step's ids by row, then sums and updates each row in one visit. sums.cuh has the scheme.
- */
+/* Sums each row's gradient and applies the rule, in an order that depends on nothing but the ids.
+ *
+ * A tile's sorted ids are dealt evenly to its teams, whichever rows they name, and the team that
+ * has a row's last id updates the row. The ids of a row that goes on behind them are a team's tail,
+ * which it sums first, for the later teams. A kernel before does the same for whole tiles: those
+ * sums are the carries. So a hot row is summed by all who hold its ids, and each gradient is read
+ * once. */
 #include "kernels/cuda/rules.cuh"
-#include "kernels/cuda/sorter.h"
-#include "kernels/cuda/sums.cuh"
+#include "kernels/cuda/sorted.cuh"
+#include "kernels/cuda/tuning.h"
 
 namespace sp
 {
 namespace
 {
 
-__global__ void make_pairs_kernel(Grid grid, Visits all, sp_pairs unsorted)
+/* In place of a rule: the sums go to a dense gradient. */
+struct Accumulate : Sgd {
+};
+
+/* An id's gradient. */
+struct Term {
+    const float *values;
+    const uint32_t *winners; /* or NULL; else only the columns that `position` won count */
+    float factor;
+    uint32_t position;
+
+    SP_DEVICE void add_to(Floats &sum, Floats loaded, Columns columns) const
+    {
+        if (winners) {
+            const Words won = load(winners, columns);
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                loaded.at[i] = won.at[i] == position ? loaded.at[i] : 0;
+        }
+        add(sum, loaded, factor);
+    }
+};
+
+SP_DEVICE Term term_of(const SortedIds &ids, uint32_t index)
 {
+    const uint32_t value = __ldg(&ids.all.sorted.values[ids.visit.first_pair + index]);
+    const Source *sources = ids.all.sources + ids.visit.job.first_lookup;
+    const Source &source =
+        sources[first_not(1, ids.visit.job.lookups,
+                          [&](uint32_t l) { return __ldg(&sources[l].first_value) <= value; }) -
+                1];
+    const sp_lookup &lookup = source.lookup;
+    const uint32_t id = value - source.first_value,
+                   bag = source.bags ? __ldg(&source.bags[id]) : id;
+    return {values_of(lookup.records, bag),
+            lookup.is_max ? winners_of(lookup.records, bag) : nullptr,
+            scale_of(lookup.list.weights, id) * scale_of(lookup.scales, bag),
+            lookup.is_max ? position_of(lookup.list, id) : 0};
+}
+
+/* A block's shared memory. The job lies here, and not in the registers that the rows need. */
+struct Tile {
+    Visit visit;
+    const float *carries; /* of the earlier tiles that hold the first row */
+    uint32_t carry_count;
+    uint32_t rows[block_threads + 1]; /* and that of the next tile's first id */
+    Term terms[block_threads];
+    Floats tails[block_threads], carried[block_threads];
+    /* At a row's last id, for a rule with a state per row. */
+    float squares[block_threads], row_states[block_threads];
+    float warp_sums[block_threads / warp_threads][SP_UPDATE_IN_FLIGHT];
+
+    /* Of the ids from `low` to `high`, the first whose row is at least `row`. */
+    SP_DEVICE uint32_t start_of(uint32_t row, uint32_t low, uint32_t high) const
+    {
+        return first_not(low, high, [&](uint32_t i) { return rows[i] < row; });
+    }
+};
+
+/* A team has as many ids as threads. One sweep over them covers 4 columns for each thread. */
+struct Chunk : Team {
+    uint32_t first, end;
+
+    SP_DEVICE explicit Chunk(const Tile &tile)
+        : Team(team_size(tile.visit.job.cell.width, block_threads)), first(threadIdx.x - lane),
+          end(first + size)
+    {
+    }
+
+    SP_DEVICE uint32_t tail(const Tile &tile) const
+    {
+        return tile.start_of(tile.rows[end], first, end);
+    }
+};
+
+constexpr uint32_t sweep_columns = 4 * block_threads;
+
+SP_DEVICE size_t carry_floats(const Visit &visit)
+{
+    return 4 * quads_of(visit.job.cell.width);
+}
+
+template <bool Whole>
+SP_DEVICE Floats sum_terms(const Term *terms, uint32_t first, uint32_t end, Columns columns)
+{
+    Floats sum = {};
+#pragma unroll 1
+    for (; first < end && columns.left > 0; first += in_flight) {
+        Floats values[in_flight] = {};
+#pragma unroll
+        for (int k = 0; k < in_flight; k++) {
+            if (first + k < end)
+                values[k] = load<Whole>(terms[first + k].values, columns);
+        }
+#pragma unroll
+        for (int k = 0; k < in_flight; k++) {
+            if (first + k < end)
+                terms[first + k].add_to(sum, values[k], columns);
+        }
+    }
+    return sum;
+}
+
+/* Adds this lane's entry of each team, from that of id `first` up to that of id `end`. */
+SP_DEVICE void add_teams(Floats &sum, const Floats *sums, const Team &team, uint32_t first,
+                         uint32_t end)
+{
+    for (uint32_t i = (first & ~(team.size - 1)) + team.lane; i < end; i += team.size)
+        add(sum, sums[i]);
+}
+
+/* A block per tile, which has work only if its last row goes on in the next. */
+__global__ void __launch_bounds__(block_threads) carry_kernel(Grid grid, Visits all)
+{
+    __shared__ Tile tile;
     const Share share = grid.share();
     const Visit &visit = all.visits[share.job];
-    const uint32_t index = share.thread();
-    if (index >= visit.ids)
+    const SortedIds ids = {all, visit};
+    const uint32_t first = share.block * block_threads, leaving = ids.row(first + block_threads);
+    if (visit.job.action == SP_VISIT_RENORM || leaving == visit.job.cell.rows ||
+        leaving != ids.row(first + block_threads - 1))
         return;
-    const uint32_t value = all.first_ids[visit.job.first_lookup] + index;
-    const uint32_t number = all.lookup_of(visit.job, value);
-    const sp_lookup &lookup = all.lookups[number];
-    const uint32_t row = row_of(lookup, __ldg(&lookup.list.ids[value - all.first_ids[number]]));
-    unsorted.keys[visit.first_pair + index] = visit.first_key + SP_MIN(row, visit.job.cell.rows);
-    unsorted.values[visit.first_pair + index] = value;
-}
-
-template <int N> SP_DEVICE void sum_span(Board &board, const SortedIds &ids, uint32_t span)
-{
-    const sp_cell &cell = ids.visit.job.cell;
-    const uint32_t length = span_length(cell), start = span * length;
-    const Team team(cell);
-    for (uint32_t first = 0; first < cell.width; first += team.size * N) {
-        const uint32_t column = first + team.lane * N;
-        const Floats<N> sum = block_sum<N>(board, cell, team, column, length,
-                                           [&](uint32_t i) { return ids.term(start + i); });
-        if (threadIdx.x < team.size && column < cell.width)
-            store(ids.span_sum(span) + column, sum);
-    }
-}
-
-/* A block per span, which has work only if one row fills the span. */
-__global__ void __launch_bounds__(block_threads) sum_spans_kernel(Grid grid, Visits all)
-{
-    __shared__ Board board;
-    const Share share = grid.share();
-    const Visit visit = all.visits[share.job];
-    const SortedIds ids{all, visit};
-    const uint32_t length = span_length(visit.job.cell), start = share.block * length;
-    if (!ids.takes_part(start) || ids.row(start) != ids.row(start + length - 1))
-        return;
-    if (has_pieces_of(visit.job.cell, 4))
-        sum_span<4>(board, ids, share.block);
-    else
-        sum_span<1>(board, ids, share.block);
-}
-
-/* Calls visit(start) for each row that starts among the ids of the team's own threads. */
-template <class Function>
-SP_DEVICE void for_rows_of_team(const SortedIds &ids, const Team &team, uint32_t tile,
-                                Function visit)
-{
-    const uint32_t first = tile + threadIdx.x - team.lane;
-#pragma unroll 1
-    for (uint32_t start = first; start < first + team.size; start++) {
-        if (ids.starts_row(start))
-            visit(start);
-    }
-}
-
-template <int N, class Gradient>
-SP_DEVICE void visit_row(const SortedIds &ids, uint32_t start, const Team &team, bool writes,
-                         bool second_pass, Gradient gradient)
-{
-    const sp_visit &job = ids.visit.job;
-    const auto update = row_update<N>(job.cell, job.rule, ids.row(start), team, writes, gradient);
-    if (job.row_sums && !second_pass) {
-        const float squares = update.sum_of_squares();
-        if (writes && team.lane == 0)
-            *ids.row_sum(start) = squares;
-    } else if (job.action == SP_VISIT_ACCUMULATE) {
-        update.accumulate(job.dense);
-    } else {
-        update.apply(job.row_sums ? ids.row_sum(start) : nullptr);
-    }
-}
-
-template <int N>
-SP_DEVICE void visit_tile(Board &board, const SortedIds &ids, uint32_t tile, bool second_pass)
-{
-    const sp_cell &cell = ids.visit.job.cell;
-    const uint32_t next_tile = tile + block_threads, leaving_row = ids.row(next_tile);
-    const Team team(cell);
-    /* Finding an id's bag is a chain of loads, so all threads do that at once. */
-    if (ids.row(tile + threadIdx.x) < leaving_row)
-        board.terms[threadIdx.x] = ids.term(tile + threadIdx.x);
-    __syncthreads();
-    for_rows_of_team(ids, team, tile, [&](uint32_t start) {
-        if (ids.row(start) == leaving_row)
-            return;
-        const uint32_t end = ids.end_of_row(start);
-        visit_row<N>(ids, start, team, true, second_pass, [&](uint32_t column) {
-            Floats<N> sum = {};
-            if (column < cell.width)
-                add_terms(sum, board.terms, start - tile, end - tile, 1, column);
-            return sum;
-        });
-    });
-
-    if (leaving_row == cell.rows || ids.row(next_tile - 1) != leaving_row)
-        return;
-    const LongRow row(
-        ids, first_not(tile, next_tile, [&](uint32_t i) { return ids.row(i) < leaving_row; }));
-    visit_row<N>(ids, row.start, team, threadIdx.x < team.size, second_pass, [&](uint32_t column) {
-        return block_sum<N>(board, cell, team, column, row.terms,
-                            [&](uint32_t number) { return row.term(ids, number); });
-    });
-}
-
-__global__ void __launch_bounds__(block_threads, 3)
-    visit_kernel(Grid grid, Visits all, bool second_pass)
-{
-    __shared__ Board board;
-    /* Here, and not in registers, so that more threads fit. */
-    __shared__ Visit visit;
-    const Share share = grid.share();
     if (threadIdx.x == 0)
-        visit = all.visits[share.job];
+        tile.visit = visit;
+    tile.rows[threadIdx.x] = ids.row(first + threadIdx.x);
+    if (tile.rows[threadIdx.x] == leaving)
+        tile.terms[threadIdx.x] = term_of(ids, first + threadIdx.x);
     __syncthreads();
-    const SortedIds ids{all, visit};
-    const uint32_t tile = share.block * block_threads;
-    const bool starts_no_row = tile > 0 && ids.row(tile - 1) == ids.row(tile + block_threads - 1);
-    if (starts_no_row)
-        return;
-    if (has_pieces_of(visit.job.cell, 4))
-        visit_tile<4>(board, ids, tile, second_pass);
-    else
-        visit_tile<1>(board, ids, tile, second_pass);
-}
-
-template <int N> SP_DEVICE void renorm_tile(const SortedIds &ids, uint32_t tile, bool second_pass)
-{
-    const sp_visit &job = ids.visit.job;
-    const Team team(job.cell);
-    for_rows_of_team(ids, team, tile, [&](uint32_t start) {
-        const uint32_t row = ids.row(start);
-        const float powers = second_pass ? *ids.row_sum(start) : sum_of_powers<N>(job, team, row);
-        if (second_pass || !job.row_sums)
-            limit_norm<N>(job, team, row, powers);
-        else if (team.lane == 0)
-            *ids.row_sum(start) = powers;
-    });
-}
-
-__global__ void renorm_kernel(Grid grid, Visits all, bool second_pass)
-{
-    const Share share = grid.share();
-    const Visit visit = all.visits[share.job];
-    const SortedIds ids{all, visit};
-    if (has_pieces_of(visit.job.cell, 4))
-        renorm_tile<4>(ids, share.block * block_threads, second_pass);
-    else
-        renorm_tile<1>(ids, share.block * block_threads, second_pass);
-}
-
-uint64_t id_count(const sp_visit &job, const sp_lookup *lookups)
-{
-    uint64_t ids = 0;
-    for (uint32_t l = 0; l < job.lookups; l++)
-        ids += lookups[job.first_lookup + l].list.count;
-    return ids;
-}
-
-size_t visit_workspace(const sp_device *device, const sp_visit *jobs, size_t count,
-                       const sp_lookup *lookups)
-{
-    uint64_t ids = 0;
-    for (size_t j = 0; j < count; j++)
-        ids += id_count(jobs[j], lookups);
-    return sp_sorter_bytes(device, ids);
-}
-
-uint64_t key_end(const Visit &visit)
-{
-    return uint64_t{visit.first_key} + (visit.ids > 0 ? visit.job.cell.rows + uint64_t{1} : 0);
-}
-
-/* Gives the count of all ids. Where 32 bits do not hold all keys, they start again from 0. */
-uint64_t lay_out(const sp_visit *jobs, size_t count, const sp_lookup *lookups, Visit *visits)
-{
-    uint64_t pairs = 0, keys = 0;
-    for (size_t j = 0; j < count; j++) {
-        const uint64_t ids = id_count(jobs[j], lookups);
-        if (keys + jobs[j].cell.rows >= UINT32_MAX)
-            keys = 0;
-        visits[j] = {jobs[j], static_cast<uint32_t>(pairs), static_cast<uint32_t>(ids),
-                     static_cast<uint32_t>(keys)};
-        pairs += ids;
-        keys = key_end(visits[j]);
-    }
-    return pairs;
-}
-
-/* One sort for each run of jobs whose keys rise: nearly always one in all. */
-void sort_by_row(sp_queue *queue, const sp_sorter &sorter, const Visit *visits, size_t count)
-{
-    uint32_t first = 0;
-    for (size_t j = 0; j < count; j++) {
-        if (j + 1 < count && visits[j + 1].first_key > 0)
-            continue;
-        const uint32_t end = visits[j].first_pair + visits[j].ids;
-        sp_sorter_sort(queue, &sorter, first, end - first, key_end(visits[j]));
-        first = end;
+    const Chunk chunk(tile);
+    const uint32_t start = tile.start_of(leaving, 0, block_threads), width = visit.job.cell.width;
+    float *carry = all.carries + visit.first_carry + share.block * carry_floats(visit);
+    for (uint32_t column = 0; column < width; column += sweep_columns) {
+        const Columns columns = columns_from(column + 4 * chunk.lane, width);
+        const uint32_t own = SP_MAX(start, chunk.first);
+        tile.tails[threadIdx.x] = visit.is_whole
+                                      ? sum_terms<true>(tile.terms, own, chunk.end, columns)
+                                      : sum_terms<false>(tile.terms, own, chunk.end, columns);
+        __syncthreads();
+        if (chunk.first == 0 && columns.left > 0) {
+            Floats sum = {};
+            add_teams(sum, tile.tails, chunk, start, block_threads);
+            store<true>(carry, columns, sum);
+        }
+        __syncthreads();
     }
 }
 
-void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count, const sp_lookup *all_lookups,
-                size_t lookup_count, bool second_pass)
+/* How many tiles before this one hold its first row. Most rows are short, so look near first. */
+SP_DEVICE uint32_t count_carries(const SortedIds &ids, uint32_t number)
 {
-    Staged<Visit> visits{count};
-    Staged<sp_lookup> lookups{lookup_count, all_lookups};
-    Staged<uint32_t> first_ids{lookup_count}, pair_blocks{count + 1}, span_blocks{count + 1},
-        sum_blocks{count + 1}, renorm_blocks{count + 1};
-    Parcel parcel;
-    sp_sorter sorter;
-    if (count == 0 ||
-        !parcel.pack(queue, visits, lookups, first_ids, pair_blocks, span_blocks, sum_blocks,
-                     renorm_blocks) ||
-        !sp_sorter_open(queue, lay_out(jobs, count, all_lookups, visits.host), &sorter))
-        return;
-    for (size_t l = 0; l < lookup_count; l++)
-        first_ids.host[l] = l == 0 ? 0 : first_ids.host[l - 1] + all_lookups[l - 1].list.count;
-    const Visits all = {visits.device, lookups.device, first_ids.device, sorter.sorted,
-                        reinterpret_cast<float *>(sorter.unsorted.keys)};
-
-    const auto tiles = [=](const Visit &visit, bool renorms) {
-        const bool is_due = (!second_pass || visit.job.row_sums) && visit.job.cell.width > 0;
-        return is_due && renorms == (visit.job.action == SP_VISIT_RENORM) ? blocks_for(visit.ids)
-                                                                          : 0;
+    const uint32_t row = ids.row(number * block_threads);
+    const auto holds = [&](uint32_t back) {
+        return back < number && ids.row((number - back) * block_threads - 1) == row;
     };
-    const Grid pairs =
-        deal_blocks(visits, pair_blocks, [](const Visit &visit) { return blocks_for(visit.ids); });
-    const Grid spans = deal_blocks(visits, span_blocks, [=](const Visit &visit) {
-        return tiles(visit, false) > 0 ? visit.ids / span_length(visit.job.cell) : 0;
-    });
-    const Grid sums =
-        deal_blocks(visits, sum_blocks, [=](const Visit &visit) { return tiles(visit, false); });
-    const Grid renorms =
-        deal_blocks(visits, renorm_blocks, [=](const Visit &visit) { return tiles(visit, true); });
+    uint32_t reach = 0;
+    while (holds(reach))
+        reach = 2 * reach + 1;
+    return first_not((reach + 1) / 2, reach, holds);
+}
 
-    parcel.send(queue);
-    if (!second_pass) {
-        launch(queue, make_pairs_kernel, pairs.blocks, pairs, all, sorter.unsorted);
-        sort_by_row(queue, sorter, visits.host, count);
-        launch(queue, sum_spans_kernel, spans.blocks, spans, all);
+/* Leaves the team's tail and its share of the carries for the others. */
+template <bool Whole> SP_DEVICE void share_sums(Tile &tile, const Chunk &chunk, Columns columns)
+{
+    if (tile.rows[chunk.end] != tile.rows[block_threads])
+        tile.tails[threadIdx.x] =
+            sum_terms<Whole>(tile.terms, chunk.tail(tile), chunk.end, columns);
+    const uint32_t teams = block_threads / chunk.size;
+    Floats sum = {};
+#pragma unroll 4
+    for (uint32_t c = chunk.first / chunk.size; c < tile.carry_count && columns.left > 0;
+         c += teams)
+        add(sum, load<true>(tile.carries + c * carry_floats(tile.visit), columns));
+    tile.carried[threadIdx.x] = sum;
+}
+
+/* What others have summed of the team's first row. */
+SP_DEVICE Floats sum_before(const Tile &tile, const Chunk &chunk)
+{
+    Floats sum = {};
+    const uint32_t start = tile.start_of(tile.rows[chunk.first], 0, chunk.first);
+    if (start == 0)
+        add_teams(sum, tile.carried, chunk, 0,
+                  SP_MIN(tile.carry_count, block_threads / chunk.size) * chunk.size);
+    if (start < chunk.first)
+        add_teams(sum, tile.tails, chunk, start, chunk.first);
+    return sum;
+}
+
+/* Replaces each value with its sum over the team. The whole block must call this. */
+template <int Count> SP_DEVICE void sum_in_team(Tile &tile, const Chunk &chunk, float *values)
+{
+#pragma unroll
+    for (int k = 0; k < Count; k++)
+        values[k] = chunk.sum(values[k]);
+    if (chunk.size <= warp_threads)
+        return;
+#pragma unroll
+    for (int k = 0; k < Count; k++) {
+        if (threadIdx.x % warp_threads == 0)
+            tile.warp_sums[threadIdx.x / warp_threads][k] = values[k];
+        values[k] = 0;
     }
-    launch(queue, visit_kernel, sums.blocks, sums, all, second_pass);
-    launch(queue, renorm_kernel, renorms.blocks, renorms, all, second_pass);
+    __syncthreads();
+    for (uint32_t warp = chunk.first / warp_threads; warp < chunk.end / warp_threads; warp++) {
+#pragma unroll
+        for (int k = 0; k < Count; k++)
+            values[k] += tile.warp_sums[warp][k];
+    }
+    __syncthreads();
 }
 
-template <int N>
-SP_DEVICE void update_dense_row(const sp_dense_update &job, const Team &team, uint32_t row)
+/* A rule with a state per row needs the row's sum of g^2 first. One sweep does both, unless the row
+ * is wider than a sweep or has columns in other cells. */
+struct Sweep {
+    Columns columns;
+    bool measures, applies;
+};
+
+template <class Rule, bool Whole>
+SP_DEVICE void finish_row(const Tile &tile, uint32_t last_id, Columns columns,
+                          RowPiece<Rule, Whole> &piece, const Floats &g, float squares)
 {
-    const uint32_t width = job.cell.width;
-    const float *gradient = job.gradient + size_t{row} * (width + job.has_marks);
-    if (job.has_marks && gradient[width] == 0)
-        return;
-    row_update<N>(job.cell, job.rule, row, team, true, [=](uint32_t column) {
-        return column < width ? load<N>(gradient + column) : Floats<N>{};
-    }).apply(nullptr);
+    const sp_visit &job = tile.visit.job;
+    const uint32_t row = tile.rows[last_id];
+    if constexpr (std::is_same_v<Rule, Accumulate>) {
+        float *out = job.dense + size_t{row} * (job.cell.width + 1);
+        store(out, columns, g);
+        if (columns.first == 0)
+            out[job.cell.width] = 1;
+    } else {
+        const float before = Rule::has_row_state ? tile.row_states[last_id] : 0;
+        piece.update(
+            job.cell, job.rule, row, columns, g,
+            rate_of_row<Rule>(job.cell, job.rule, row, before, squares, columns.first == 0));
+    }
 }
 
-/* A team per row. */
-__global__ void update_dense_kernel(Grid grid, const sp_dense_update *jobs)
+/* The gradients of several ids, and the rows that end among them, are all on their way at once. */
+template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep sweep)
 {
+    constexpr int count = Rule::element_states > 0 ? SP_UPDATE_IN_FLIGHT / 2 : SP_UPDATE_IN_FLIGHT;
+    constexpr bool has_rule = !std::is_same_v<Rule, Accumulate>;
+    const sp_visit &job = tile.visit.job;
+    const Chunk chunk(tile);
+    const Columns columns = sweep.columns;
+    share_sums<Whole>(tile, chunk, columns);
+    __syncthreads();
+    const uint32_t stop = columns.left > 0 ? chunk.tail(tile) : chunk.first;
+    Floats sum = stop > chunk.first ? sum_before(tile, chunk) : Floats{};
+#pragma unroll 1
+    for (uint32_t first = chunk.first; first < chunk.end; first += count) {
+        Floats g[count] = {};
+        RowPiece<Rule, Whole> pieces[count];
+        float squares[count] = {};
+        uint32_t ends = 0; /* a bit for each id that is its row's last */
+#pragma unroll
+        for (int k = 0; k < count; k++) {
+            if (first + k >= stop)
+                continue;
+            g[k] = load<Whole>(tile.terms[first + k].values, columns);
+            ends |= (tile.rows[first + k] != tile.rows[first + k + 1]) << k;
+        }
+        Quad<Whole>::with_loader(job.cell, columns, [&](auto load_row) {
+#pragma unroll
+            for (int k = 0; has_rule && k < count; k++) {
+                if (!sweep.applies || !(ends & 1 << k))
+                    continue;
+                pieces[k].weights = load_row(tile.rows[first + k]);
+                pieces[k].load_states(job.cell, tile.rows[first + k], columns);
+            }
+        });
+#pragma unroll
+        for (int k = 0; k < count; k++) {
+            if (first + k < stop)
+                tile.terms[first + k].add_to(sum, g[k], columns);
+            g[k] = has_rule ? times(sum, job.rule.scale) : sum;
+            if (ends & 1 << k)
+                sum = {};
+            squares[k] = Rule::has_row_state ? dot(g[k], g[k]) : 0;
+        }
+        if (Rule::has_row_state && sweep.measures)
+            sum_in_team<count>(tile, chunk, squares);
+#pragma unroll
+        for (int k = 0; k < count; k++) {
+            if (!(ends & 1 << k))
+                continue;
+            if (Rule::has_row_state && !sweep.measures)
+                squares[k] = tile.squares[first + k];
+            if (sweep.applies)
+                finish_row(tile, first + k, columns, pieces[k], g[k], squares[k]);
+            else if (chunk.lane == 0)
+                tile.squares[first + k] += squares[k];
+        }
+    }
+}
+
+SP_SHARED_INLINE bool is_due(const sp_visit &job, shardplan_optimizer_type type, bool second_pass)
+{
+    return job.action != SP_VISIT_RENORM && (!second_pass || job.row_sums) &&
+           type == (job.action == SP_VISIT_UPDATE ? job.rule.type : SHARDPLAN_NO_OPTIMIZER);
+}
+
+/* Finding an id's gradient is a chain of loads, so all threads do that at once. */
+template <class Rule>
+SP_DEVICE void load_tile(Tile &tile, const SortedIds &ids, uint32_t number, bool second_pass)
+{
+    const Visit &visit = ids.visit;
+    const uint32_t first = number * block_threads, index = first + threadIdx.x;
+    const uint32_t row = ids.row(index), next_row = ids.row(index + 1);
+    tile.rows[threadIdx.x] = row;
+    if (row < visit.job.cell.rows)
+        tile.terms[threadIdx.x] = term_of(ids, index);
+    if (Rule::has_row_state && row != next_row) {
+        tile.row_states[threadIdx.x] = visit.job.cell.state[Rule::element_states][row];
+        tile.squares[threadIdx.x] = second_pass ? *ids.row_sum(index, row) : 0;
+    }
+    if (threadIdx.x == 0)
+        tile.visit = visit;
+    if (threadIdx.x == block_threads - 1) {
+        tile.rows[block_threads] = next_row;
+        tile.carry_count = count_carries(ids, number);
+        tile.carries =
+            ids.all.carries + visit.first_carry + (number - tile.carry_count) * carry_floats(visit);
+    }
+}
+
+/* A block per tile, in the jobs of one type. */
+template <class Rule>
+__global__ void __launch_bounds__(block_threads, SP_UPDATE_BLOCKS)
+    update_kernel(Grid grid, Visits all, shardplan_optimizer_type type, bool second_pass)
+{
+    __shared__ Tile tile;
     const Share share = grid.share();
-    const sp_dense_update job = jobs[share.job];
-    const Team team(job.cell);
-    const uint64_t row = share.thread() / team.size;
-    if (row >= job.cell.rows)
+    const SortedIds ids = {all, all.visits[share.job]};
+    const uint32_t first = share.block * block_threads;
+    if (!is_due(ids.visit.job, type, second_pass) ||
+        ids.row(first) == ids.row(first + block_threads))
         return;
-    if (has_pieces_of(job.cell, 4))
-        update_dense_row<4>(job, team, row);
-    else
-        update_dense_row<1>(job, team, row);
-}
+    load_tile<Rule>(tile, ids, share.block, second_pass);
+    __syncthreads();
 
-void update_dense(sp_queue *queue, const sp_dense_update *jobs, size_t count)
-{
-    run_jobs(queue, update_dense_kernel, {count, jobs}, [](const sp_dense_update &job) {
-        return job.cell.width > 0 ? blocks_for(uint64_t{job.cell.rows} * team_size(job.cell)) : 0;
-    });
+    const sp_visit &job = tile.visit.job;
+    const uint32_t sweeps = (job.cell.width + sweep_columns - 1) / sweep_columns;
+    const bool only_measures = job.row_sums && !second_pass;
+    const bool measures_first =
+        Rule::has_row_state && !second_pass && (only_measures || sweeps > 1);
+    const uint32_t end = only_measures ? sweeps : 2 * sweeps;
+#pragma unroll 1
+    for (uint32_t turn = measures_first ? 0 : sweeps; turn < end; turn++) {
+        const uint32_t column = turn % sweeps * sweep_columns + 4 * Chunk(tile).lane;
+        const Sweep sweep = {columns_from(column, job.cell.width),
+                             turn < sweeps || (!second_pass && sweeps == 1), turn >= sweeps};
+        if (tile.visit.is_whole)
+            sweep_chunk<Rule, true>(tile, sweep);
+        else
+            sweep_chunk<Rule, false>(tile, sweep);
+        __syncthreads();
+    }
+    const uint32_t row = tile.rows[threadIdx.x];
+    if (Rule::has_row_state && only_measures && row != tile.rows[threadIdx.x + 1])
+        *SortedIds{all, tile.visit}.row_sum(first + threadIdx.x, row) = tile.squares[threadIdx.x];
 }
 
 } // namespace
-} // namespace sp
 
-void sp_use_cuda_update(sp_device_ops *ops)
+void launch_updates(sp_queue *queue, const Upload &upload, const Deal &tiles,
+                    const Staged<Visit> &visits, const Visits &all, bool second_pass)
 {
-    ops->visit_workspace = sp::visit_workspace;
-    ops->visit_rows = sp::visit_rows;
-    ops->update_dense = sp::update_dense;
+    uint32_t types = 0;
+    bool accumulates = false;
+    for (size_t j = 0; j < visits.count; j++) {
+        const sp_visit &job = visits.host[j].job;
+        types |= is_due(job, job.rule.type, second_pass) << job.rule.type;
+        accumulates |= is_due(job, SHARDPLAN_NO_OPTIMIZER, second_pass);
+    }
+    if (!second_pass && (types != 0 || accumulates))
+        tiles.launch(queue, upload, carry_kernel, all);
+    if (accumulates)
+        tiles.launch(queue, upload, update_kernel<Accumulate>, all, SHARDPLAN_NO_OPTIMIZER,
+                     second_pass);
+    for_rules(types, [&](shardplan_optimizer_type type, auto rule) {
+        tiles.launch(queue, upload, update_kernel<decltype(rule)>, all, type, second_pass);
+    });
 }
+
+} // namespace sp

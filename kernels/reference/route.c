@@ -43,7 +43,7 @@ static sp_survey fault(sp_input_fault kind, int64_t place, int64_t value)
 
 static sp_survey check_bounds(const sp_feature_job *job)
 {
-    sp_survey survey = {.one_per_bag = 1};
+    sp_survey survey = {.one_per_bag = true};
     if (job->form == SP_BY_OFFSETS) {
         int64_t before = 0;
         for (uint32_t place = 0; place <= job->bags; place++) {
@@ -110,6 +110,12 @@ static void survey(sp_queue *queue, const sp_feature_job *jobs, size_t count, sp
             continue;
         if (!job->unpooled && !surveys[j].one_per_bag)
             write_offsets(job);
+        for (uint32_t i = 0; job->own_ids && surveys[j].count <= job->room && i < surveys[j].count;
+             i++) {
+            job->own_ids[i] = (uint32_t)id_at(job, &surveys[j], i);
+            if (job->weights && job->own_weights)
+                job->own_weights[i] = job->weights[surveys[j].first + i];
+        }
         for (uint32_t band = 0; job->cuts && band < job->bands; band++)
             counts[job->first_band + band] = count_band(job, &surveys[j], band);
     }

@@ -13,6 +13,7 @@ enum {
     PER_SORTED_ID = 16,    /* a (row, bag) pair, and room to sort it */
     PER_GRADIENT_BAG = 16, /* where a bag's gradient lies */
     PER_MAX_ID = 24,       /* the same with its winners, which max keeps per id */
+    GPU_SPAN_IDS = 256,    /* a GPU sums hot rows and long bags in such pieces */
 };
 
 static int64_t with_headroom(double bytes)
@@ -37,7 +38,7 @@ double sp_table_bytes(const sp_table *table)
 
 /* What changing each named row once takes: for the update, or for max_norm. */
 static double row_update_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
-                               double rows, double ids, double bags)
+                               double rows, double columns, double ids, double bags)
 {
     const shardplan_optimizer_type optimizer = table->optimizer.type;
     const bool renorms = table->max_norm > 0;
@@ -46,6 +47,9 @@ static double row_update_bytes(const shardplan_plan *plan, const sp_table *table
     double bytes = ids * PER_SORTED_ID;
     if (optimizer != SHARDPLAN_NO_OPTIMIZER)
         bytes += table->pooling == SHARDPLAN_POOL_MAX ? ids * PER_MAX_ID : bags * PER_GRADIENT_BAG;
+    /* A GPU's tiles of sorted ids carry a row each. The sort's spare half holds 512 columns. */
+    if (optimizer != SHARDPLAN_NO_OPTIMIZER && plan->device == SHARDPLAN_CUDA)
+        bytes += ids / GPU_SPAN_IDS * SP_MAX(columns - 512, 0) * sizeof(float);
     if (cut->column_bands > 1 && sp_needs_whole_rows(table))
         bytes += SP_MIN(ids, rows) * sizeof(float) * 2 * (double)cut->column_bands;
     /* The dense gradient with its touched column, and two halves of an all-reduce. */
@@ -84,12 +88,16 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
         /* As a relay it receives its host's partials for its share of the other hosts' ranks. */
         if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands)
             bytes += (plan->world_size - plan->local_size) * partial;
+        /* Ragged bags pass that length well before their mean does. */
+        if (plan->device == SHARDPLAN_CUDA && plan->pooling_factors[f] > GPU_SPAN_IDS / 2.0)
+            bytes += askers * ceil(flow.ids / GPU_SPAN_IDS) * 2 * ((double)columns + 3) *
+                     sizeof(float) * (table->pooling == SHARDPLAN_POOL_MAX ? 2 : 1);
         ids += askers * flow.ids;
         bags += askers * flow.bags;
     }
     sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
-    memory.buffers =
-        with_headroom(bytes + row_update_bytes(plan, table, cut, (double)rows, ids, bags));
+    memory.buffers = with_headroom(
+        bytes + row_update_bytes(plan, table, cut, (double)rows, (double)columns, ids, bags));
     return memory;
 }
 

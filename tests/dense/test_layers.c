@@ -324,6 +324,11 @@ static void bad_calls_fail_on_every_rank(void **state)
     assert_refused(shardplan_dense_forward(net->dense, &bad, NULL, &error),
                    "output_stride is 5; allowed: 0, or at least 6");
     bad = net->batch;
+    bad.input = last ? (float[1]){0} : bad.input;
+    if (sp_testing_cuda())
+        assert_refused(shardplan_dense_forward(net->dense, &bad, NULL, &error),
+                       "input lies in host memory");
+    bad = net->batch;
     bad.samples -= last;
     if (sp_test_size() > 1)
         assert_refused(shardplan_dense_forward(net->dense, &bad, NULL, &error), "differ");

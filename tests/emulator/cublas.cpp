@@ -1,5 +1,6 @@
 /* A stand-in for cuBLAS, over CBLAS. It refuses what cuBLAS refuses, and in TF32 mode it really
- * drops the factors' low bits. */
+ * drops the factors' low bits. It also refuses a use whose bits cuBLAS does not promise to repeat.
+ */
 #include "base/half.h"
 #include "tests/emulator/emulator.h"
 
@@ -7,6 +8,7 @@
 #include <cublas_v2.h>
 #include <dlfcn.h>
 
+#include <map>
 #include <vector>
 
 struct cublasContext {
@@ -14,6 +16,7 @@ struct cublasContext {
     decltype(cblas_sgemm) *sgemm;
     cudaStream_t stream = nullptr;
     cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+    void *workspace = nullptr;
 };
 
 namespace
@@ -42,6 +45,9 @@ struct Matrix {
         return values;
     }
 };
+
+/* By their workspace, or by the handle whose pool they share. */
+std::map<const void *, long> queued_gemms, started_gemms;
 
 cublasContext &on_its_gpu(cublasHandle_t handle)
 {
@@ -85,7 +91,16 @@ cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode)
 cublasStatus_t cublasSetStream_v2(cublasHandle_t handle, cudaStream_t stream)
 {
     on_its_gpu(handle).stream = stream;
+    handle->workspace = nullptr;
     return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void *workspace, size_t bytes)
+{
+    emulator::require_device_memory(workspace, bytes);
+    on_its_gpu(handle).workspace = workspace;
+    return reinterpret_cast<uintptr_t>(workspace) % 256 == 0 ? CUBLAS_STATUS_SUCCESS
+                                                             : CUBLAS_STATUS_INVALID_VALUE;
 }
 
 cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t transa,
@@ -102,7 +117,11 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t transa,
             emulator::require_device_memory(matrix.data, matrix.extent() * sizeof(float));
     }
     const cublasContext context = on_its_gpu(handle);
+    const void *workspace = context.workspace ? context.workspace : handle;
+    const long number = queued_gemms[workspace]++;
     emulator::enqueue_kernel(context.stream, [=, scale = *alpha, kept = *beta] {
+        if (started_gemms[workspace]++ != number)
+            emulator::refuse("GEMMs on streams that run side by side share a workspace");
         context.sgemm(CblasColMajor, transa ? CblasTrans : CblasNoTrans,
                       transb ? CblasTrans : CblasNoTrans, m, n, k, scale,
                       left.read(context.mode).data(), lda, right.read(context.mode).data(), ldb,

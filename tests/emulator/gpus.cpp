@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <cstring>
 
-sp_emulator_controls sp_emulator = {0, 0, 0, 0, 0, -1, emulator::create_stream};
+sp_emulator_controls sp_emulator = {0, 0, 0, 0, 0, 0, 0, 0, 0, -1, 1, emulator::create_stream};
 
 void emulator::refuse(const char *format, ...)
 {
@@ -24,6 +24,11 @@ int emulator::current_gpu()
     if (sp_emulator.current_gpu < 0)
         refuse("a call while no GPU is current");
     return sp_emulator.current_gpu;
+}
+
+int emulator::bus_of(int gpu)
+{
+    return gpu / sp_emulator.slices_per_card;
 }
 
 static int gpu_count()
@@ -73,6 +78,8 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function
         *function = reinterpret_cast<void *>(get_context);
     if (strcmp(symbol, "cuCtxSetCurrent") == 0)
         *function = reinterpret_cast<void *>(set_context);
+    if (strcmp(symbol, "cuPointerGetAttributes") == 0)
+        *function = reinterpret_cast<void *>(emulator::describe_pointer);
     return cudaSuccess;
 }
 
@@ -84,8 +91,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
-    *properties = {};
-    snprintf(properties->uuid.bytes, sizeof properties->uuid.bytes, "GPU %d", checked_gpu(device));
+    *properties = {emulator::bus_of(checked_gpu(device)), 0, 0};
     return cudaSuccess;
 }
 

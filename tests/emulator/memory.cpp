@@ -1,4 +1,6 @@
-/* Each device allocation is a mapping of its own between two guard pages, closed to the host. */
+/* Each allocation is a mapping of its own between two guard pages; a device's is closed to the
+ * host.
+ */
 #include "base/arithmetic.h"
 #include "tests/emulator/emulator.h"
 
@@ -6,7 +8,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
-#include <set>
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -21,16 +22,29 @@ namespace
 constexpr size_t alignment = 256, largest_allocation = size_t{16} << 30, most_garbage = 64 << 20;
 /* As floats NaNs, and as indexes far out of range. */
 constexpr char garbage = '\xff', fence = '\xa5';
+constexpr int pinned = -1;
 const size_t page = sysconf(_SC_PAGESIZE);
 
 struct Allocation {
     char *pages, *data; /* the data ends as near to the pages' end as its alignment allows */
     size_t page_bytes, bytes;
-    int gpu;
+    int gpu; /* or pinned */
     bool is_open;
+    emulator::Mark *marks; /* of the data */
+
+    size_t mark_bytes() const
+    {
+        return (bytes / emulator::marked_bytes + 1) * sizeof *marks;
+    }
+
+    bool holds(const void *memory, size_t count) const
+    {
+        return memory >= data && static_cast<const char *>(memory) + count <= data + bytes;
+    }
 
     void set_open(bool open)
     {
+        open |= gpu == pinned;
         if (open != is_open && mprotect(pages, page_bytes, open ? PROT_READ | PROT_WRITE : 0) != 0)
             emulator::refuse("mprotect failed");
         is_open = open;
@@ -45,7 +59,7 @@ struct Allocation {
 };
 
 std::map<const void *, Allocation> allocations; /* by their data */
-std::set<void *> pinned;
+const Allocation *recent[256];                  /* those that kernels touched, by page */
 
 Allocation *allocation_with(const void *address)
 {
@@ -56,11 +70,19 @@ Allocation *allocation_with(const void *address)
     return address < found.pages + found.page_bytes + page ? &found : nullptr;
 }
 
-bool may_allocate(size_t bytes)
+bool is_on_device(const void *address)
 {
-    emulator::current_gpu();
-    return ++sp_emulator.allocations != sp_emulator.failing_allocation &&
-           bytes <= largest_allocation;
+    const Allocation *found = allocation_with(address);
+    return found && found->gpu != pinned;
+}
+
+char *map(size_t bytes, int protection)
+{
+    void *mapping =
+        mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED)
+        emulator::refuse("the host cannot map %zu bytes", bytes);
+    return static_cast<char *>(mapping);
 }
 
 void raise_fence(char *start, size_t bytes)
@@ -78,13 +100,46 @@ void check_fence(char *start, size_t bytes)
         emulator::refuse("a store outside an allocation");
 }
 
+cudaError_t allocate(void **memory, size_t bytes, int gpu)
+{
+    emulator::current_gpu();
+    if (++sp_emulator.allocations == sp_emulator.failing_allocation || bytes > largest_allocation)
+        return cudaErrorMemoryAllocation;
+    const size_t page_bytes = sp_round_up(bytes, page);
+    char *pages = map(page_bytes + 2 * page, PROT_NONE) + page;
+    char *data = pages + page_bytes - sp_round_up(bytes, alignment);
+    Allocation &made = allocations[data];
+    made = {pages, data, page_bytes, bytes, gpu, false, nullptr};
+    made.marks = reinterpret_cast<emulator::Mark *>(map(made.mark_bytes(), PROT_READ | PROT_WRITE));
+    made.set_open(true);
+    memset(data, garbage, std::min(bytes, most_garbage));
+    made.for_fences(raise_fence);
+    made.set_open(false);
+    *memory = data;
+    return cudaSuccess;
+}
+
+cudaError_t release(void *memory, bool is_pinned)
+{
+    const auto entry = allocations.find(memory);
+    if (entry == allocations.end() || (entry->second.gpu == pinned) != is_pinned)
+        emulator::refuse("%p is freed, but is no allocation of that kind", memory);
+    Allocation &freed = entry->second;
+    freed.set_open(true);
+    freed.for_fences(check_fence);
+    munmap(freed.pages - page, freed.page_bytes + 2 * page);
+    munmap(freed.marks, freed.mark_bytes());
+    allocations.erase(entry);
+    std::fill(std::begin(recent), std::end(recent), nullptr);
+    return cudaSuccess;
+}
+
 } // namespace
 
 void emulator::require_device_memory(const void *memory, size_t bytes)
 {
     const Allocation *found = allocation_with(memory);
-    if (!found || found->gpu != current_gpu() ||
-        static_cast<const char *>(memory) + bytes > found->data + found->bytes)
+    if (!found || found->gpu != current_gpu() || !found->holds(memory, bytes))
         refuse("%zu bytes at %p are not within an allocation of this GPU", bytes, memory);
 }
 
@@ -106,62 +161,86 @@ void emulator::close_memory()
         entry.second.set_open(false);
 }
 
+emulator::Mark *emulator::marks_of(const void *memory, size_t bytes)
+{
+    const Allocation *&found =
+        recent[reinterpret_cast<uintptr_t>(memory) / 4096 % SP_COUNT(recent)];
+    if (!found || !found->holds(memory, bytes))
+        found = allocation_with(memory);
+    if (!found)
+        return nullptr;
+    if (!found->holds(memory, bytes))
+        refuse("a kernel touches memory outside an allocation");
+    return found->marks + (static_cast<const char *>(memory) - found->data) / marked_bytes;
+}
+
+CUresult emulator::describe_pointer(unsigned count, CUpointer_attribute *attributes, void **values,
+                                    CUdeviceptr pointer)
+{
+    sp_emulator.pointer_queries++;
+    const Allocation *found = allocation_with(reinterpret_cast<const void *>(pointer));
+    for (unsigned i = 0; i < count; i++) {
+        switch (attributes[i]) {
+        case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+            *static_cast<unsigned *>(values[i]) =
+                found ? found->gpu == pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE : 0;
+            break;
+        case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+            *static_cast<unsigned *>(values[i]) = 0;
+            break;
+        case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+            *static_cast<int *>(values[i]) = found ? std::max(found->gpu, 0) : -2;
+            break;
+        case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+            *static_cast<void **>(values[i]) = found ? found->data : nullptr;
+            break;
+        case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+            *static_cast<size_t *>(values[i]) = found ? found->bytes : 0;
+            break;
+        }
+    }
+    return CUDA_SUCCESS;
+}
+
 cudaError_t cudaMalloc(void **memory, size_t bytes)
 {
-    if (!may_allocate(bytes))
-        return cudaErrorMemoryAllocation;
-    const size_t page_bytes = sp_round_up(bytes, page);
-    void *mapping = mmap(nullptr, page_bytes + 2 * page, PROT_NONE,
-                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (mapping == MAP_FAILED)
-        return cudaErrorMemoryAllocation;
-    char *pages = static_cast<char *>(mapping) + page;
-    char *data = pages + page_bytes - sp_round_up(bytes, alignment);
-    Allocation &made = allocations[data];
-    made = {pages, data, page_bytes, bytes, emulator::current_gpu(), false};
-    made.set_open(true);
-    memset(data, garbage, std::min(bytes, most_garbage));
-    made.for_fences(raise_fence);
-    made.set_open(false);
-    *memory = data;
-    return cudaSuccess;
+    return allocate(memory, bytes, emulator::current_gpu());
 }
 
 cudaError_t cudaFree(void *memory)
 {
-    const auto entry = allocations.find(memory);
-    if (entry == allocations.end())
-        emulator::refuse("cudaFree of %p, which is no allocation", memory);
-    Allocation &freed = entry->second;
-    freed.set_open(true);
-    freed.for_fences(check_fence);
-    munmap(freed.pages - page, freed.page_bytes + 2 * page);
-    allocations.erase(entry);
-    return cudaSuccess;
+    return release(memory, false);
 }
 
 cudaError_t cudaMallocHost(void **memory, size_t bytes)
 {
-    if (!may_allocate(bytes) || posix_memalign(memory, alignment, bytes) != 0)
-        return cudaErrorMemoryAllocation;
-    pinned.insert(*memory);
-    return cudaSuccess;
+    return allocate(memory, bytes, pinned);
 }
 
 cudaError_t cudaFreeHost(void *memory)
 {
-    if (pinned.erase(memory) == 0)
-        emulator::refuse("cudaFreeHost of %p, which is not pinned", memory);
-    free(memory);
+    return release(memory, true);
+}
+
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream)
+{
+    sp_emulator.other_copies++;
+    emulator::require_device_memory(to, bytes);
+    emulator::enqueue(stream, [=] {
+        emulator::open_memory(to);
+        memset(to, value, bytes);
+        return true;
+    });
     return cudaSuccess;
 }
 
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream)
 {
-    if (allocation_with(to) || !allocation_with(from))
+    ++(is_on_device(from) ? sp_emulator.other_copies : sp_emulator.uploads);
+    if (is_on_device(to) || !is_on_device(from))
         emulator::require_device_memory(to, bytes);
-    if (allocation_with(from))
+    if (is_on_device(from))
         emulator::require_device_memory(from, bytes);
     if (to < static_cast<const char *>(from) + bytes && from < static_cast<char *>(to) + bytes)
         emulator::refuse("a copy between overlapping memory");

@@ -2,6 +2,7 @@
  *
  * A call stays in progress until its stream has run up to its sends, so no peer waits for a stream
  * that nobody drives. Its receives run only when the stream is waited on. */
+#include "base/random.h"
 #include "tests/emulator/emulator.h"
 
 #include <nccl.h>
@@ -9,8 +10,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -83,9 +86,11 @@ struct Group {
     ncclComm_t comm;
     cudaStream_t stream;
     std::vector<Message> sends, receives;
+    std::vector<ncclComm_t> aborts;
 };
 
 std::optional<Group> open_group;
+std::set<ncclComm_t> communicators;
 
 } // namespace
 
@@ -95,6 +100,7 @@ struct ncclComm {
     int gpu;
     std::function<ncclResult_t()> progress; /* of the last call, until that has ended */
     ncclResult_t state;
+    emulator::Ticket last_work;
 };
 
 namespace
@@ -114,16 +120,26 @@ ncclResult_t start(ncclComm_t comm, std::function<ncclResult_t()> progress)
     return comm->state = ncclInProgress;
 }
 
+/* NCCL tells GPUs apart by their host and their bus id alone. */
+uint64_t place_of(int gpu)
+{
+    char hostname[256] = "";
+    gethostname(hostname, sizeof hostname - 1);
+    const char *host = getenv("NCCL_HOSTID") ? getenv("NCCL_HOSTID") : hostname;
+    return sp_hash(emulator::bus_of(gpu), host, strlen(host));
+}
+
 /* At the start and at the end, every rank tells every other its GPU. */
 ncclResult_t start_meeting(ncclComm_t comm, bool is_last)
 {
+    const uint64_t own = place_of(comm->gpu);
     for (int peer = 0; peer < comm->meetings.size; peer++)
-        comm->meetings.send(peer, &comm->gpu, sizeof comm->gpu);
-    return start(comm, [comm, is_last, peer = 0]() mutable {
-        for (int gpu; peer < comm->meetings.size; peer++) {
-            if (!comm->meetings.receive(peer, &gpu, sizeof gpu))
+        comm->meetings.send(peer, &own, sizeof own);
+    return start(comm, [comm, is_last, own, peer = 0]() mutable {
+        for (uint64_t place; peer < comm->meetings.size; peer++) {
+            if (!comm->meetings.receive(peer, &place, sizeof place))
                 return ncclInProgress;
-            if (gpu == comm->gpu && peer != comm->meetings.rank)
+            if (place == own && peer != comm->meetings.rank)
                 return ncclInvalidUsage;
             if (is_last && comm->mail->has_unread(peer))
                 refuse("rank %d sent a message that was never received", peer);
@@ -143,16 +159,18 @@ emulator::Ticket enqueue_messages(const Group &group)
         return true;
     });
     for (const Message &message : group.receives)
-        emulator::enqueue(group.stream, [=] {
+        group.comm->last_work = emulator::enqueue(group.stream, [=] {
             emulator::open_memory(message.data);
             return mail->is_aborted || mail->receive(message.peer, message.data, message.bytes);
         });
     return sent;
 }
 
-/* As in NCCL, the work reaches the stream only some time after the call. */
-ncclResult_t start_group(const Group &group, const emulator::Work &afterwards = nullptr)
+/* As in NCCL, the work reaches the stream only some time after the call, from a new thread. */
+ncclResult_t start_group(Group group, const emulator::Work &afterwards = nullptr)
 {
+    if (group.stream == cudaStreamPerThread)
+        group.stream = static_cast<cudaStream_t>(emulator::create_stream());
     return start(group.comm, [=, sent = std::optional<emulator::Ticket>()]() mutable {
         if (!sent) {
             sent = enqueue_messages(group);
@@ -178,7 +196,32 @@ Message join_group(void *data, size_t count, ncclDataType_t type, int peer, nccl
     return {peer, data, bytes};
 }
 
+void destroy(ncclComm_t comm)
+{
+    communicators.erase(comm);
+    delete comm;
+}
+
+/* Freeing their memory waits for all of the GPU's kernels, and only their own are told to stop. */
+void abort_together(const std::vector<ncclComm_t> &aborted)
+{
+    for (ncclComm_t comm : aborted) {
+        comm->mail->is_aborted = true;
+        destroy(comm);
+    }
+    for (ncclComm_t other : communicators) {
+        if (!aborted.empty() && !emulator::advance(other->last_work))
+            refuse("an abort would wait for good, behind another communicator's kernel");
+    }
+}
+
 } // namespace
+
+ncclResult_t ncclGetVersion(int *version)
+{
+    *version = NCCL_VERSION(2, 22, 0);
+    return ncclSuccess;
+}
 
 const char *ncclGetErrorString(ncclResult_t result)
 {
@@ -203,7 +246,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id,
         refuse("a blocking communicator, or a rank outside it");
     *comm = new ncclComm{std::make_shared<Mail>(id.internal, rank, size),
                          Mail(id.internal + std::string("-meeting"), rank, size),
-                         emulator::current_gpu(), nullptr, ncclSuccess};
+                         emulator::current_gpu(),
+                         nullptr,
+                         ncclSuccess,
+                         {}};
+    communicators.insert(*comm);
     return start_meeting(*comm, false);
 }
 
@@ -224,14 +271,16 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm)
 ncclResult_t ncclCommDestroy(ncclComm_t comm)
 {
     require_idle(comm);
-    delete comm;
+    destroy(comm);
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm)
 {
-    comm->mail->is_aborted = true;
-    delete comm;
+    if (open_group)
+        open_group->aborts.push_back(comm);
+    else
+        abort_together({comm});
     return ncclSuccess;
 }
 
@@ -261,6 +310,7 @@ ncclResult_t ncclGroupEnd()
 {
     const Group group = open_group.value();
     open_group.reset();
+    abort_together(group.aborts);
     return group.comm ? start_group(group) : ncclSuccess;
 }
 
@@ -274,7 +324,7 @@ ncclResult_t ncclAllReduce(const void *from, void *to, size_t count, ncclDataTyp
     if (type != ncclFloat32)
         refuse("an all-reduce of other than floats");
     const auto all = std::make_shared<std::vector<float>>(ranks * count);
-    Group group = {comm, stream, {}, {}};
+    Group group = {comm, stream, {}, {}, {}};
     for (int peer = 0; peer < comm->mail->size; peer++) {
         group.sends.push_back({peer, const_cast<void *>(from), bytes});
         group.receives.push_back({peer, all->data() + peer * count, bytes});

@@ -20,11 +20,13 @@ struct CUevent_st {
 namespace
 {
 
-CUstream_st default_stream;
+CUstream_st default_stream, callers_own_stream;
 std::list<CUstream_st> other_streams;
 
 CUstream_st *named(cudaStream_t stream)
 {
+    if (stream == cudaStreamPerThread)
+        return &callers_own_stream;
     return stream ? stream : &default_stream;
 }
 
@@ -69,6 +71,18 @@ bool emulator::advance(const Ticket &ticket)
     const bool reached = run_up_to(ticket);
     close_memory();
     return reached;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)
+{
+    emulator::current_gpu();
+    *stream = static_cast<cudaStream_t>(emulator::create_stream());
+    return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t)
+{
+    return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned)

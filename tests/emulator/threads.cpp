@@ -21,11 +21,13 @@ struct Fiber {
     bool has_stack;
     State state;
     unsigned mask, source_lane;
-    float given, taken;
+    uint64_t given, taken;
 };
 
 Fiber fibers[most_threads];
 Jump scheduler;
+char *stacks;
+bool any_vote, last_vote; /* at the coming barrier, and at the one before */
 unsigned swapping_lanes[most_threads / warp_size];
 const std::function<void()> *thread_body;
 
@@ -46,11 +48,8 @@ BETWEEN_STACKS void start_fiber(Jump &)
     getcontext(&context);
     /* Staggered, or the stacks' tops would fight for the same cache lines. */
     context.uc_stack.ss_size = stack_bytes - threadIdx.x * 64;
-    context.uc_stack.ss_sp = mmap(nullptr, stack_bytes, PROT_READ | PROT_WRITE,
-                                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    context.uc_stack.ss_sp = stacks + threadIdx.x * stack_bytes;
     context.uc_link = nullptr;
-    if (context.uc_stack.ss_sp == MAP_FAILED)
-        emulator::refuse("no memory for a thread's stack");
     makecontext(&context, fiber_main, 0);
     setcontext(&context);
 }
@@ -65,7 +64,9 @@ void pause_as(State state)
 {
     Fiber &fiber = fibers[threadIdx.x];
     fiber.state = state;
+    const bool was_watching = emulator::watch_accesses(false);
     switch_stacks(fiber.jump, jump_to, scheduler);
+    emulator::watch_accesses(was_watching);
 }
 
 void fiber_main()
@@ -100,7 +101,10 @@ void run_warp(unsigned warp, bool backwards)
 void run_block(bool backwards)
 {
     const unsigned warps = blockDim.x / warp_size;
+    emulator::note_block();
     do {
+        emulator::note_barrier();
+        last_vote = std::exchange(any_vote, false);
         for (unsigned thread = 0; thread < blockDim.x; thread++)
             fibers[thread].state = State::ready;
         for (unsigned i = 0; i < warps; i++)
@@ -128,7 +132,14 @@ void emulator::launch(cudaStream_t stream, unsigned blocks, unsigned threads,
     if (blocks == 0 || blocks > INT32_MAX || threads == 0 || threads > most_threads ||
         threads % warp_size != 0)
         refuse("a launch of %u blocks of %u threads", blocks, threads);
+    if (!stacks)
+        stacks =
+            static_cast<char *>(mmap(nullptr, most_threads * stack_bytes, PROT_READ | PROT_WRITE,
+                                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    if (stacks == MAP_FAILED)
+        refuse("no memory for the threads' stacks");
     enqueue_kernel(stream, [=, body = std::move(thread)] {
+        note_launch();
         thread_body = &body;
         gridDim.x = blocks;
         blockDim.x = threads;
@@ -140,12 +151,19 @@ void emulator::launch(cudaStream_t stream, unsigned blocks, unsigned threads,
     });
 }
 
-void emulator::wait_for_block()
+bool emulator::is_on_stack(const void *address)
 {
-    pause_as(State::at_barrier);
+    return address >= stacks && address < stacks + most_threads * stack_bytes;
 }
 
-float emulator::swap_in_warp(unsigned mask, float value, unsigned source_lane)
+bool emulator::wait_for_block(bool vote)
+{
+    any_vote |= vote;
+    pause_as(State::at_barrier);
+    return last_vote;
+}
+
+uint64_t emulator::swap_in_warp(unsigned mask, uint64_t value, unsigned source_lane)
 {
     const unsigned lane = threadIdx.x % warp_size;
     Fiber *warp = &fibers[threadIdx.x - lane];

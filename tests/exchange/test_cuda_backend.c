@@ -3,6 +3,8 @@
 #include "tests/emulator/controls.h"
 #include "tests/support/ranks.h"
 
+#include <mpi.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -101,17 +103,24 @@ static void ranks_get_their_gpus_and_a_transport_that_works(void **state)
         int named[RANKS]; /* -1 for none */
         int gpu[RANKS];
         const char *transport, *notice;
+        int slices_per_card;
+        bool own_host_ids;
     } cases[] = {
-        {"4", "", {-1, -1, -1}, {0, 1, 2}, "nccl", NULL},
-        {"4", "0", {3, 0, -1}, {3, 0, 2}, "nccl", NULL},
-        {"2", "", {-1, -1, -1}, {0, 1, 0}, "staged", "share a GPU"},
-        {"4", "", {-1, 2, -1}, {0, 2, 2}, "staged", "share a GPU"},
-        {"4", "1", {-1, -1, -1}, {0, 1, 2}, "staged", "SHARDPLAN_CUDA_STAGED"},
+        {"4", "", {-1, -1, -1}, {0, 1, 2}, "nccl", NULL, 1, false},
+        {"4", "0", {3, 0, -1}, {3, 0, 2}, "nccl", NULL, 1, false},
+        {"2", "", {-1, -1, -1}, {0, 1, 0}, "staged", "share a GPU", 1, false},
+        {"4", "", {-1, 2, -1}, {0, 2, 2}, "staged", "share a GPU", 1, false},
+        {"4", "", {-1, -1, -1}, {0, 1, 2}, "staged", "share a GPU", 2, false},
+        {"1", "", {-1, -1, -1}, {0, 0, 0}, "nccl", NULL, 1, true},
+        {"4", "1", {-1, -1, -1}, {0, 1, 2}, "staged", "SHARDPLAN_CUDA_STAGED", 1, false},
     };
     const int rank = sp_test_rank();
     for (size_t c = 0; c < SP_COUNT(cases); c++) {
         const int named = cases[c].named[rank];
         setenv("SHARDPLAN_CUDA_STAGED", rank == RANKS - 1 ? cases[c].staged_on_last_rank : "", 1);
+        emulator->slices_per_card = cases[c].slices_per_card;
+        if (cases[c].own_host_ids)
+            setenv("NCCL_HOSTID", (char[]){(char)('a' + rank), 0}, 1);
         const gpu_link l = open_link(
             cases[c].gpus, (shardplan_options){.gpu = SP_MAX(named, 0), .has_gpu = named >= 0});
         unsetenv("SHARDPLAN_CUDA_STAGED");
@@ -125,7 +134,37 @@ static void ranks_get_their_gpus_and_a_transport_that_works(void **state)
         check_all_reduce(&l, SP_REDUCE_MAX, 2, -1);
         assert_int_equal(emulator->allocations, allocations);
         close_link(&l);
+        unsetenv("NCCL_HOSTID");
     }
+}
+
+static void an_exchange_may_run_on_the_per_thread_stream(void **state)
+{
+    (void)state;
+    const gpu_link l = open_link("4", (shardplan_options){0});
+    assert_ok(l.ops->end(l.queue, &error), &error);
+    l.ops->begin(l.queue, SP_PER_THREAD_STREAM);
+    check_all_to_all(&l);
+    check_all_reduce(&l, SP_REDUCE_SUM, 3, -6);
+    close_link(&l);
+}
+
+/* Rank 1 joins the exchange only once it has a message that rank 0's MPI must still push out. */
+static void waiting_for_the_gpu_lets_mpi_progress(void **state)
+{
+    (void)state;
+    enum { BYTES = 16 << 20 };
+    const gpu_link l = open_link("4", (shardplan_options){.timeout_seconds = 20});
+    char *message = SP_TEST_NEW(char, BYTES);
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (sp_test_rank() == 0)
+        MPI_Isend(message, BYTES, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request);
+    if (sp_test_rank() == 1)
+        MPI_Recv(message, BYTES, MPI_BYTE, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    check_all_to_all(&l);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+    free(message);
+    close_link(&l);
 }
 
 static void one_ranks_missing_gpu_fails_all(void **state)
@@ -164,12 +203,32 @@ static void a_silent_peer_ends_in_a_time_out(void **state)
     close_link(&l);
 }
 
+/* As in a dense mesh, where each group of ranks has a communicator. */
+static void a_time_out_ends_the_work_of_every_communicator(void **state)
+{
+    (void)state;
+    const gpu_link first = open_link("4", impatient);
+    gpu_link second = first;
+    assert_ok(first.backend->connect(first.backend, sp_test_comm(), &second.transport, &error),
+              &error);
+    if (sp_test_rank() > 0) {
+        assert_ok(start_all_to_all(&first), &error);
+        assert_fails(first.ops->wait(first.queue, &error), &error, SHARDPLAN_TRANSPORT_ERROR,
+                     "timed out");
+    }
+    second.transport->ops->destroy(second.transport);
+    close_link(&first);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_get_their_gpus_and_a_transport_that_works),
         cmocka_unit_test(one_ranks_missing_gpu_fails_all),
+        cmocka_unit_test(an_exchange_may_run_on_the_per_thread_stream),
+        cmocka_unit_test(waiting_for_the_gpu_lets_mpi_progress),
         cmocka_unit_test(a_silent_peer_ends_in_a_time_out),
+        cmocka_unit_test(a_time_out_ends_the_work_of_every_communicator),
     };
     emulator = sp_find_emulator();
     return SP_RUN_ON_RANKS(tests, RANKS);

@@ -8,6 +8,7 @@ void play_fill(rig *r)
     for (int j = 0; j < RIG_JOBS; j++) {
         sp_cell cell = {.rows = rig_job_bags(r, j), .dtype = rig_job_dtype(j)};
         cell.width = rig_job_width(r, j);
+        cell.row_bytes = cell.width * sp_dtype_bytes(cell.dtype);
         cell.weights = rig_put(r, "weights", NULL, (size_t)cell.rows * cell.width,
                                sp_dtype_bytes(cell.dtype), RIG_EXACT);
         jobs[j] = (sp_fill){.cell = cell, .key = sp_draw(&r->dice)};

@@ -59,6 +59,7 @@ sp_cell rig_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype,
     for (size_t i = 0; i < count; i++)
         sp_store_weight(weights, dtype, i, rig_value(r, -1, 1));
     sp_cell cell = {.rows = rows, .width = width, .dtype = dtype};
+    cell.row_bytes = width * sp_dtype_bytes(dtype);
     cell.weights = rig_take(r, "weights", weights, count, sp_dtype_bytes(dtype), RIG_FP32 + dtype);
     /* Sums of squares stay away from 0, where the rules magnify every rounding. */
     if (optimizer == SHARDPLAN_ADAM) {
@@ -105,12 +106,19 @@ void rig_add_winners(rig *r, sp_records *records, uint32_t bags, uint32_t width,
 
 uint32_t *rig_host_offsets(rig *r, uint32_t bags)
 {
+    static const uint32_t long_lengths[] = {SP_LONG_BAG,         SP_LONG_BAG + 1,
+                                            2 * SP_LONG_BAG - 1, 2 * SP_LONG_BAG,
+                                            3 * SP_LONG_BAG + 9, 10 * SP_LONG_BAG};
     uint32_t *offsets = SP_TEST_NEW(uint32_t, bags + 1);
     const uint32_t longest = rig_one_in(r, 10) ? 0 : rig_draw(r, 1, 9);
     const uint32_t long_bag = r->width <= 128 ? rig_draw(r, 0, 3 * bags) : SP_NONE;
-    for (uint32_t bag = 0; bag < bags; bag++)
-        offsets[bag + 1] =
-            offsets[bag] + (bag == long_bag ? rig_draw(r, 30, 140) : rig_draw(r, 0, longest));
+    for (uint32_t bag = 0; bag < bags; bag++) {
+        const bool is_long = bag == long_bag || (r->long_bags && rig_one_in(r, 2));
+        const uint32_t length = !is_long       ? rig_draw(r, 0, longest)
+                                : r->long_bags ? SP_DRAW_FROM(&r->dice, long_lengths)
+                                               : rig_draw(r, 30, 140);
+        offsets[bag + 1] = offsets[bag] + length;
+    }
     return offsets;
 }
 
@@ -158,6 +166,7 @@ static sp_list draw_host_list(rig *r, const rig_band *band, uint32_t bags, bool 
 {
     sp_list list = {.bags = bags, .offsets = rig_one_in(r, 4) ? NULL : rig_host_offsets(r, bags)};
     list.count = list.offsets ? list.offsets[bags] : bags;
+    list.has_long_bag = r->long_bags != rig_one_in(r, 8); /* a wrong hint only costs time */
     list.ids = SP_TEST_NEW(uint32_t, list.count);
     list.positions = with_positions ? SP_TEST_NEW(uint32_t, list.count) : NULL;
     for (uint32_t i = 0; i < list.count; i++) {

@@ -13,15 +13,38 @@ static void draw_lookups(rig *r, sp_lookup *lookups, bool backward)
     }
 }
 
+static void pool(rig *r, const sp_lookup *lookups, size_t count)
+{
+    rig_workspace(r, r->ops->pool_workspace(lookups, count));
+    r->ops->pool(r->queue, lookups, count);
+}
+
 void play_pool(rig *r)
 {
     /* Several times, so that each width and dtype meets several kinds of pooling. */
     for (int call = 0; call < (r->large ? 1 : 3); call++) {
         sp_lookup lookups[RIG_JOBS];
         draw_lookups(r, lookups, false);
-        r->ops->pool(r->queue, lookups, RIG_JOBS);
-        r->ops->pool(r->queue, lookups, 0);
+        pool(r, lookups, RIG_JOBS);
+        pool(r, lookups, 0);
     }
+}
+
+void play_long_bags(rig *r)
+{
+    if (r->large)
+        return;
+    sp_lookup lookups[2];
+    const size_t count = r->width > 64 ? 1 : 2;
+    r->long_bags = true;
+    r->tolerance = 2e-4F;
+    for (size_t j = 0; j < count; j++) {
+        const rig_band band = rig_draw_band(r);
+        lookups[j] = rig_lookup(r, &band, r->width > 130 ? 2 : 6, r->width, false);
+        lookups[j].cell = rig_cell(r, band.rows, r->width, rig_job_dtype(r->round + (int)j),
+                                   SHARDPLAN_NO_OPTIMIZER);
+    }
+    pool(r, lookups, count);
 }
 
 void play_weight_gradients(rig *r)

@@ -24,6 +24,7 @@ typedef struct {
     bool huge;       /* also past the size at which results bypass the cache; on the CPU only */
     bool aligned;    /* arrays start on 256 bytes and have no gaps, as fast paths want */
     bool coarse;     /* few distinct values, so that maxima tie */
+    bool long_bags;  /* about every other bag is one that a GPU pools in pieces */
     float tolerance; /* of an element, times 1 + its size */
     rig_array *arrays;
     size_t count, capacity;
@@ -80,8 +81,8 @@ rig_band rig_draw_band(rig *r);
 /* A lookup without its cell. Its records are gradients if `backward`, else room for results. */
 sp_lookup rig_lookup(rig *r, const rig_band *band, uint32_t bags, uint32_t width, bool backward);
 
-rig_scenario play_fill, play_copy, play_reduce, play_route, play_bad_input, play_pool, play_combine,
-    play_spread, play_weight_gradients, play_update, play_hot_rows, play_accumulate, play_renorm,
-    play_two_passes, play_update_dense;
+rig_scenario play_fill, play_copy, play_reduce, play_route, play_bad_input, play_pool,
+    play_long_bags, play_combine, play_spread, play_weight_gradients, play_update, play_hot_rows,
+    play_accumulate, play_renorm, play_two_passes, play_update_dense;
 
 #endif

@@ -89,6 +89,13 @@ static sp_feature_job draw_feature(rig *r, uint32_t bags, bool spoiled)
     if (!job.unpooled && rig_one_in(r, 3))
         job.weights = rig_floats(r, "id weights", job.capacity, -1, 1);
     job.offsets = rig_put(r, "offsets", NULL, bags + 1, sizeof *job.offsets, RIG_EXACT);
+    if (!job.cuts && rig_one_in(r, 2)) {
+        const rig_match match = spoiled ? RIG_UNSPECIFIED : RIG_EXACT;
+        job.room = rig_draw(r, used.count - (used.count > 0), used.count + 2);
+        job.own_ids = rig_put(r, "own ids", NULL, job.room, sizeof(uint32_t), match);
+        if (rig_one_in(r, 2))
+            job.own_weights = rig_put(r, "own weights", NULL, job.room, sizeof(float), match);
+    }
     return job;
 }
 
@@ -125,10 +132,13 @@ static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, 
     job->places = room(r, "places", job->cuts && rig_one_in(r, 2), ids);
     for (uint32_t band = 0; band < job->bands; band++) {
         sp_list *list = &lists[band];
+        *list = (sp_list){0};
         list->count = job->cuts ? counts[band].ids : ids;
         list->bags = job->cuts ? counts[band].bags : job->unpooled ? ids : job->bags;
         const bool ragged =
             job->cuts ? list->bags < list->count : !job->unpooled && !job->survey.one_per_bag;
+        if (job->own_ids)
+            continue;
         list->ids = room(r, "list ids", true, list->count);
         list->offsets = room(r, "list offsets", ragged, list->bags + 1);
         list->weights = (float *)room(r, "list weights", job->weights, list->count);

@@ -2,6 +2,7 @@
  * limits of 32 bits. */
 #include "base/half.h"
 #include "exchange/backend.h"
+#include "kernels/dense.h"
 #include "tests/emulator/controls.h"
 #include "tests/support/testing.h"
 
@@ -90,7 +91,7 @@ static void work_follows_that_on_the_last_stream(void **state)
 static void more_calls_than_were_reserved_for_all_run(void **state)
 {
     (void)state;
-    enum { CALLS = 1000 };
+    enum { CALLS = 4000 };
     uint32_t *words = put((uint32_t[CALLS + 1]){7}, (CALLS + 1) * sizeof *words);
     const long waits = emulator->waits, allocations = emulator->allocations;
     for (int i = 1; i <= CALLS; i++)
@@ -127,6 +128,32 @@ static void a_queue_keeps_its_first_failure(void **state)
     assert_fails(ops->end(failing, &error), &error, SHARDPLAN_DEVICE_ERROR, "workspace");
     assert_int_equal(emulator->launches, launches);
     ops->queue_destroy(failing);
+}
+
+/* cuBLAS repeats its bits only if no two streams share a workspace. */
+static void gemms_on_two_streams_keep_apart(void **state)
+{
+    (void)state;
+    float *numbers = put((float[]){2, 3, 0, 0}, 4 * sizeof *numbers), product = 0;
+    sp_queue *queues[2];
+    for (int i = 0; i < 2; i++) {
+        const sp_dense_ops *dense;
+        assert_ok(ops->queue_create(backend->device, &queues[i], &error), &error);
+        assert_ok(ops->dense(queues[i], &dense, &error), &error);
+        ops->begin(queues[i], emulator->create_stream());
+        dense->gemm(queues[i], &(sp_gemm){.out = &numbers[2 + i],
+                                          .a = &numbers[i],
+                                          .b = &numbers[1],
+                                          .rows = 1,
+                                          .columns = 1,
+                                          .inner = 1});
+    }
+    for (int i = 1; i >= 0; i--) {
+        ops->download(queues[i], &product, &numbers[2 + i], sizeof product);
+        assert_true(product == (float)(2 + i) * 3);
+        assert_ok(ops->end(queues[i], &error), &error);
+        ops->queue_destroy(queues[i]);
+    }
 }
 
 static void too_many_ids_are_counted_and_not_read(void **state)
@@ -185,7 +212,8 @@ static void the_last_rows_of_huge_cells_are_updated(void **state)
     sp_visit jobs[CELLS];
     sp_lookup lookups[CELLS];
     for (uint32_t c = 0; c < CELLS; c++) {
-        const sp_cell cell = {ops->alloc(backend->device, bytes), {0}, rows, WIDTH, SHARDPLAN_FP16};
+        const sp_cell cell = {
+            ops->alloc(backend->device, bytes), {0}, rows, WIDTH, SHARDPLAN_FP16, row_bytes};
         assert_non_null(cell.weights);
         ops->upload(queue, (char *)cell.weights + bytes - row_bytes, row, row_bytes);
         jobs[c] = (sp_visit){.cell = cell, .first_lookup = c, .lookups = 1};
@@ -213,10 +241,12 @@ int main(void)
         DEVICE_TEST(more_calls_than_were_reserved_for_all_run),
         DEVICE_TEST(freeing_waits_for_the_work_that_uses_the_memory),
         DEVICE_TEST(a_queue_keeps_its_first_failure),
+        DEVICE_TEST(gemms_on_two_streams_keep_apart),
         DEVICE_TEST(too_many_ids_are_counted_and_not_read),
         DEVICE_TEST(the_lengths_of_many_bags_are_summed),
         DEVICE_TEST(the_last_rows_of_huge_cells_are_updated),
     };
     emulator = sp_find_emulator();
+    cmocka_set_test_filter(getenv("TEST_FILTER"));
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,21 +42,20 @@ class RealModule(commands.CommandTest):
         symbols = commands.run("nm", "--dynamic", "--defined-only", MODULE).stdout
         self.assertEqual(symbols.split()[2::3], ["shardplan_cuda_module_v1"])
 
-    def test_it_needs_neither_mpi_nor_the_driver_to_load(self) -> None:
+    def test_it_loads_without_mpi_nccl_or_the_driver(self) -> None:
         needed = commands.run("readelf", "--dynamic", MODULE).stdout
-        self.assertNotRegex(needed, "libmpi|libcuda|libcublas")
+        self.assertNotRegex(needed, "libmpi|libcuda|libcublas|libnccl")
 
-    def test_pooling_moves_16_bytes_at_a_time(self) -> None:
+    def test_pooling_has_eight_loads_of_16_bytes_in_flight(self) -> None:
         nvcc = re.findall("^NVCC = (.*)", (BUILD_DIR / "Makefile").read_text(), re.MULTILINE)[0]
         folders = [f"-I{SOURCE_DIR}", f"-I{SOURCE_DIR}/include"]
-        source = SOURCE_DIR / "kernels/cuda/lookup.cu"
+        source = SOURCE_DIR / "kernels/cuda/pool.cu"
         commands.run(*nvcc.split(), "-std=c++17", *folders, "--ptx", source)
-        kernels = Path("lookup.ptx").read_text().split(".entry ")
-        pools = [kernel for kernel in kernels if "pool_kernel" in kernel.partition("(")[0]]
-        self.assertEqual(len(pools), 2)
-        for pool in pools:
-            self.assertGreaterEqual(pool.count("ld.global.nc.v4."), 8)
-            self.assertRegex(pool, r"st\.global\S*\.v4\.")
+        kernels = Path("pool.ptx").read_text().split(".entry ")
+        (sums,) = [kernel for kernel in kernels if "pool_kernelILb0" in kernel.partition("(")[0]]
+        traffic = " ".join(re.findall(r"\b(?:ld\.global|st\.global|fma)\S*", sums))
+        self.assertRegex(traffic, r"(ld\.global\.nc\.v4\S* ){8}")
+        self.assertRegex(traffic, r"st\.global\S*\.v4\.")
 
 
 if __name__ == "__main__":

@@ -189,8 +189,8 @@ void play_two_passes(rig *r)
 
 void play_hot_rows(rig *r)
 {
-    /* A GPU sums a row of over 512 columns in longer spans. */
-    if (r->width != 1031 && (r->width > 130 || (r->round % 3 != 2 && !r->large)))
+    /* On a GPU several warps share a row of 260 columns, and one of 1031 takes two sweeps. */
+    if (r->width != 260 && r->width != 1031 && (r->width > 130 || (r->round % 3 != 2 && !r->large)))
         return;
     visits all = {0};
     const int j = r->round / 3 % 3;

@@ -5,26 +5,29 @@
 #include "base/half.h"
 #include "tests/emulator/emulator.h"
 
+#include <cmath>
 #include <tuple>
 #include <utility>
 
 #define __global__
 #define __device__
 #define __host__
-#define __forceinline__ inline
+/* Really so: GCC does not instrument the store of a struct that a call returns. */
+#define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
-/* Blocks run one after another. */
+/* Blocks run one after another, and all of the module's zeroed data counts as shared memory. */
 #define __shared__ static
 
 struct dim3 {
     unsigned x;
 
-    explicit dim3(unsigned size = 0) : x(size)
+    constexpr explicit dim3(unsigned size = 0) : x(size)
     {
     }
 };
 
-inline dim3 threadIdx, blockIdx, blockDim, gridDim;
+/* Not among the zeroed data. */
+inline dim3 threadIdx(1), blockIdx(1), blockDim(1), gridDim(1);
 
 struct alignas(8) uint2 {
     unsigned x, y;
@@ -32,10 +35,6 @@ struct alignas(8) uint2 {
 
 struct alignas(16) uint4 {
     unsigned x, y, z, w;
-};
-
-struct alignas(16) float4 {
-    float x, y, z, w;
 };
 
 template <class T> T *emulator_aligned(T *address)
@@ -50,6 +49,11 @@ template <class T> T __ldg(const T *from)
     return *emulator_aligned(from);
 }
 
+template <class T> T __ldcg(const T *from)
+{
+    return *emulator_aligned(from);
+}
+
 template <class T> void __stwb(T *to, T value)
 {
     *emulator_aligned(to) = value;
@@ -60,30 +64,49 @@ inline float __uint_as_float(unsigned bits)
     return sp_bits_float(bits);
 }
 
-/* Only for integers: a float atomic would make sums depend on timing. */
-inline unsigned atomicAdd(unsigned *address, unsigned value)
+inline unsigned __float_as_uint(float value)
 {
-    return std::exchange(*address, *address + value);
+    return sp_float_bits(value);
 }
 
-inline unsigned long long atomicMin(unsigned long long *address, unsigned long long value)
+#define EMULATOR_UNWATCHED __attribute__((noinline, no_sanitize_thread))
+
+/* Only for integers: a float atomic would make sums depend on timing. */
+EMULATOR_UNWATCHED inline void atomicAdd(unsigned *address, unsigned value)
 {
-    return std::exchange(*address, SP_MIN(*address, value));
+    emulator::watch(address, sizeof value, emulator::Access::atomic);
+    *address += value;
+}
+
+EMULATOR_UNWATCHED inline void atomicOr(unsigned *address, unsigned value)
+{
+    emulator::watch(address, sizeof value, emulator::Access::atomic);
+    *address |= value;
+}
+
+EMULATOR_UNWATCHED inline void atomicMin(unsigned long long *address, unsigned long long value)
+{
+    emulator::watch(address, sizeof value, emulator::Access::atomic);
+    *address = SP_MIN(*address, value);
 }
 
 inline void __syncthreads()
 {
-    emulator::wait_for_block();
+    emulator::wait_for_block(false);
 }
 
-inline float __shfl_sync(unsigned mask, float value, int lane, int width = 32)
+inline int __syncthreads_or(int vote)
 {
-    return emulator::swap_in_warp(mask, value, threadIdx.x % 32 / width * width + lane % width);
+    return emulator::wait_for_block(vote);
 }
 
-inline float __shfl_xor_sync(unsigned mask, float value, int distance)
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance)
 {
-    return emulator::swap_in_warp(mask, value, threadIdx.x % 32 ^ distance);
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof value);
+    bits = emulator::swap_in_warp(mask, bits, threadIdx.x % 32 ^ distance);
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }
 
 template <class... Parameters, size_t... I>
@@ -91,7 +114,12 @@ std::function<void()> emulator_bind(void (*kernel)(Parameters...), void **argume
                                     std::index_sequence<I...>)
 {
     return [kernel, copies = std::make_tuple(*static_cast<Parameters *>(arguments[I])...)] {
-        std::apply(kernel, copies);
+        /* On the thread's stack, since a kernel may not read the heap. */
+        const auto run = kernel;
+        const std::tuple<Parameters...> own = copies;
+        emulator::watch_accesses(true);
+        std::apply(run, own);
+        emulator::watch_accesses(false);
     };
 }
 

@@ -16,17 +16,15 @@ typedef enum cudaError {
 } cudaError_t;
 
 enum cudaMemcpyKind { cudaMemcpyDefault = 4 };
-enum { cudaEnableDefault = 0, cudaEventDisableTiming = 2 };
+enum { cudaEnableDefault = 0, cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2 };
 
 typedef struct CUstream_st *cudaStream_t;
 typedef struct CUevent_st *cudaEvent_t;
 
-typedef struct {
-    char bytes[16];
-} cudaUUID_t;
+#define cudaStreamPerThread ((cudaStream_t)0x2)
 
 struct cudaDeviceProp {
-    cudaUUID_t uuid;
+    int pciBusID, pciDeviceID, pciDomainID;
 };
 
 const char *cudaGetErrorString(cudaError_t error);
@@ -43,7 +41,10 @@ cudaError_t cudaMallocHost(void **memory, size_t bytes);
 cudaError_t cudaFreeHost(void *memory);
 cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream);
+cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream);
 
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream);

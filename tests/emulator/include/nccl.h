@@ -6,6 +6,12 @@
 
 SP_BEGIN_C
 
+/* The stand-in lies in the emulated module itself. */
+const char *sp_emulator_path(void);
+#define SP_NCCL_LIBRARY sp_emulator_path()
+
+#define NCCL_VERSION(major, minor, patch) ((major)*10000 + (minor)*100 + (patch))
+
 typedef enum { ncclSuccess = 0, ncclInvalidUsage = 5, ncclInProgress = 7 } ncclResult_t;
 typedef enum { ncclInt8 = 0, ncclFloat32 = 7 } ncclDataType_t;
 typedef enum { ncclSum = 0, ncclMax = 2 } ncclRedOp_t;
@@ -24,6 +30,7 @@ typedef struct {
         1                                                                                          \
     }
 
+ncclResult_t ncclGetVersion(int *version);
 const char *ncclGetErrorString(ncclResult_t result);
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id);
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int size, ncclUniqueId id, int rank,
