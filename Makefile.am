@@ -2,10 +2,13 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include $(JANSSON_CFLAGS) \
 	$(MPI_CFLAGS) $(CBLAS_CFLAGS) $(CMOCKA_CFLAGS)
-# No contraction: the planner must choose the same plan on every machine.
+# No contraction: the planner must choose the same plan on every machine. A switch that misses a
+# case is a device that lacks an optimizer or a dtype.
 AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(WERROR) \
-	-ffp-contract=off -fno-math-errno -ffunction-sections
+	-Werror=switch -ffp-contract=off -fno-math-errno -ffunction-sections
 AM_LDFLAGS = -Wl,--as-needed
+# Modules are installed beside the runtime library, which looks for them there.
+module_flags = $(AM_LDFLAGS) -module -avoid-version -shared -Wl,--gc-sections
 
 bin_PROGRAMS =
 check_PROGRAMS =
@@ -33,7 +36,7 @@ if WITH_RUNTIME
 noinst_LTLIBRARIES += libruntime.la
 libruntime_la_SOURCES =
 libruntime_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-libruntime_la_LIBADD = $(MPI_LIBS) -ldl
+libruntime_la_LIBADD = -ldl
 
 # libshardplan exports no internal name, so the runtime keeps a private copy of those that it uses.
 lib_LTLIBRARIES += libshardplan-runtime.la
@@ -42,7 +45,7 @@ libshardplan_runtime_la_LIBADD = libruntime.la libcore.la
 libshardplan_runtime_la_LDFLAGS = $(AM_LDFLAGS) $(OPENMP_CFLAGS) -version-info 0:0:0 \
 	-Wl,--gc-sections -export-symbols-regex \
 	'^shardplan_(runtime|comm|step|route|forward|backward|checkpoint|writer|dense|mesh|dtensor)'
-pkginclude_HEADERS += include/shardplan/runtime.h include/shardplan/mpi.h
+pkginclude_HEADERS += include/shardplan/runtime.h
 pkgconfig_DATA += shardplan-runtime.pc
 endif
 
@@ -51,12 +54,14 @@ RUNTIME_TEST_LIBS = libsupport.la libruntime.la libcore.la $(OPENMP_CFLAGS) $(CM
 
 include base/base.mk
 include planner/planner.mk
-include embedding/files.mk
+include checkpoint/checkpoint.mk
 include tests/tests.mk
 if WITH_RUNTIME
 include kernels/reference/reference.mk
 include kernels/cpu/cpu.mk
 include kernels/cuda/cuda.mk
+include exchange/exchange.mk
+include runtime/runtime.mk
 include embedding/embedding.mk
 include dense/dense.mk
 include tools/bench/bench.mk
@@ -65,5 +70,5 @@ endif
 
 if !WITH_RUNTIME
 dist-hook:
-	@echo "A tarball made --without-mpi would lack the runtime's scripts and data." >&2; false
+	@echo "A tarball made with --disable-runtime would lack the runtime's scripts and data." >&2; false
 endif

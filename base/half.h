@@ -1,17 +1,10 @@
-/* Storage types, converted in portable C. Both narrowings round to nearest, ties to even. */
+/* 16-bit floats, converted in portable C. Both narrowings round to nearest, ties to even. */
 #ifndef SP_BASE_HALF_H
 #define SP_BASE_HALF_H
 
 #include "base/common.h"
 
-#include <shardplan/types.h>
-
 #include <string.h>
-
-SP_SHARED_INLINE size_t sp_dtype_bytes(shardplan_dtype dtype)
-{
-    return dtype == SHARDPLAN_FP32 ? 4 : 2;
-}
 
 static inline uint32_t sp_float_bits(float value)
 {
@@ -61,23 +54,6 @@ static inline uint16_t sp_to_fp16(float value)
     if (rest < 0x38800000U) /* subnormal: beside 0.5, a float's last bit is fp16's last */
         return (uint16_t)(sign | (sp_float_bits(sp_bits_float(rest) + 0.5F) - 0x3f000000U));
     return (uint16_t)(sign | (rest - (112U << 23) + 0xfff + (rest >> 13 & 1)) >> 13);
-}
-
-static inline float sp_load_weight(const void *weights, shardplan_dtype dtype, size_t index)
-{
-    if (dtype == SHARDPLAN_FP32)
-        return ((const float *)weights)[index];
-    const uint16_t half = ((const uint16_t *)weights)[index];
-    return dtype == SHARDPLAN_FP16 ? sp_from_fp16(half) : sp_from_bf16(half);
-}
-
-static inline void sp_store_weight(void *weights, shardplan_dtype dtype, size_t index, float value)
-{
-    if (dtype == SHARDPLAN_FP32)
-        ((float *)weights)[index] = value;
-    else
-        ((uint16_t *)weights)[index] =
-            dtype == SHARDPLAN_FP16 ? sp_to_fp16(value) : sp_to_bf16(value);
 }
 
 #endif

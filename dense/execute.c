@@ -1,6 +1,7 @@
 /* Runs a schedule, one instruction after another. A value's tensor.data is where it lies. */
 #include "dense/mesh.h"
 #include "planner/spmd/moves.h"
+#include "runtime/shards.h"
 
 typedef struct {
     shardplan_mesh *mesh;

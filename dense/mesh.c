@@ -97,7 +97,7 @@ static shardplan_status connect_group(shardplan_mesh *mesh, unsigned axes, bool 
     if (status != SHARDPLAN_OK)
         return status;
     shardplan_error *local = NULL;
-    status = runtime->backend->connect(runtime->backend, group->comm, &group->transport, &local);
+    status = runtime->backend->connect(runtime->backend, group->comm, 1, &group->transport, &local);
     return sp_mesh_agree(mesh, (sp_intent){.call = "shardplan_mesh_create"}, status, local, error);
 }
 
@@ -146,7 +146,7 @@ void shardplan_mesh_destroy(shardplan_mesh *mesh)
             group->transport->ops->destroy(group->transport);
         shardplan_comm_destroy(group->comm);
     }
-    sp_buffer_release(&mesh->runtime->ledger, &mesh->memory);
+    sp_buffer_release(&mesh->runtime->budget, &mesh->memory);
     sp_schedule_destroy(&mesh->schedule);
     free(mesh->spans);
     free(mesh);

@@ -2,9 +2,9 @@
 #ifndef SP_DENSE_MESH_H
 #define SP_DENSE_MESH_H
 
-#include "embedding/runtime.h"
 #include "kernels/dense.h"
 #include "planner/spmd/schedule.h"
+#include "runtime/runtime.h"
 
 #include <shardplan/dense.h>
 

@@ -71,7 +71,7 @@ shardplan_status sp_mesh_prepare(shardplan_mesh *mesh, shardplan_error **error)
         return status;
 
     sp_assign_memory(schedule);
-    status = sp_buffer_reserve(&mesh->runtime->ledger, &mesh->memory,
+    status = sp_buffer_reserve(&mesh->runtime->budget, &mesh->memory,
                                sp_multiply(schedule->floats, sizeof(float)),
                                "the buffers of dense layers", error);
     size_t updates = 0;

@@ -1,12 +1,13 @@
 libruntime_la_SOURCES += \
-	kernels/device.h kernels/jobs.h kernels/ledger.c kernels/ledger.h \
-	exchange/agree.c exchange/backend.h exchange/comm.c exchange/comm.h exchange/cpu_backend.c \
-	exchange/mailbox.c exchange/mailbox.h exchange/mpi_transport.c exchange/transport.h \
-	exchange/window.c exchange/window.h \
-	embedding/backward.c embedding/call.c embedding/caller_memory.c embedding/forward.c \
-	embedding/inputs.c embedding/layout.c embedding/layout.h embedding/lists.c \
-	embedding/optimizer.c embedding/partials.c embedding/replicas.c embedding/route.c \
-	embedding/runtime.c embedding/runtime.h embedding/stages.h embedding/step.c embedding/step.h \
-	embedding/storage.c embedding/storage.h embedding/visits.c embedding/weight_gradients.c
+	embedding/backward.c embedding/context.c embedding/context.h embedding/forward.c \
+	embedding/inputs.c embedding/inputs.h embedding/lists.c embedding/lists.h \
+	embedding/outputs.c embedding/outputs.h embedding/pooling.c embedding/pooling.h \
+	embedding/renorm.c embedding/renorm.h embedding/replicas.c embedding/replicas.h \
+	embedding/route.c embedding/row_updates.c embedding/row_updates.h embedding/step.c \
+	embedding/step.h embedding/update.c embedding/update.h embedding/weight_gradients.c \
+	embedding/weight_gradients.h
+
+if WITH_MPI
 TESTS += tests/tools/test_nan.py
+endif
 EXTRA_DIST += tests/tools/test_nan.py

@@ -1,84 +1,108 @@
-/* Lists of ids, from each asker to the ranks that hold their rows. Both sides go feature by feature
- * and band by band. */
-#include "embedding/stages.h"
+/* Both sides go feature by feature and band by band. */
+#include "embedding/lists.h"
 
-static sp_list_header own_header(const shardplan_step *step, size_t f, uint32_t list)
+static sp_list_header own_header(const sp_lists *lists, size_t f, uint32_t list)
 {
-    const sp_feature_job *job = &step->features[f];
+    const sp_feature_job *job = &lists->inputs->features[f];
     sp_list_header header = {.has_weights = job->weights != NULL};
-    if (step->layout->features[f].bucketized) {
-        const sp_band_count *band = &step->band_counts[job->first_band + list];
+    if (lists->step->layout->features[f].bucketized) {
+        const sp_band_count *band = &lists->inputs->band_counts[job->first_band + list];
         header.count = band->ids;
         header.bags = band->bags;
         header.has_offsets = band->ids != band->bags;
     } else {
-        header.count = job->survey.count;
+        header.count = job->checked.count;
         header.bags = sp_output_rows(job);
-        header.has_offsets = !job->unpooled && !job->survey.one_per_bag;
+        header.has_offsets = !job->unpooled && !job->checked.one_per_bag;
     }
-    header.has_long_bag = job->survey.has_long_bag && header.count > SP_LONG_BAG;
+    header.has_long_bag = job->checked.has_long_bag && header.count > SP_LONG_BAG;
     return header;
 }
 
-static void post_headers(shardplan_step *step)
+static void post_headers(sp_lists *lists)
 {
-    for (size_t f = 0; f < step->runtime->plan->feature_count; f++) {
+    sp_context *step = lists->step;
+    for (size_t f = 0; f < step->plan->feature_count; f++) {
         const sp_feature_layout *feature = &step->layout->features[f];
         for (uint32_t list = 0; list < feature->lists; list++) {
             const sp_rank_set *receivers = sp_list_receivers(feature, list);
             for (int i = 0; i < receivers->count; i++) {
-                sp_list_header *parcel =
-                    sp_parcel_to(&step->header_box, receivers->ranks[i], sizeof *parcel);
-                if (parcel)
-                    *parcel = own_header(step, f, list);
+                sp_list_header *segment =
+                    sp_segment_to(&lists->header_buffer, receivers->ranks[i], sizeof *segment);
+                if (segment)
+                    *segment = own_header(lists, f, list);
             }
         }
     }
 }
 
-static void collect_headers(shardplan_step *step)
+static void collect_headers(sp_lists *lists)
 {
-    sp_list_header *header = step->headers;
-    for (size_t f = 0; f < step->runtime->plan->feature_count; f++) {
+    sp_context *step = lists->step;
+    sp_list_header *header = lists->headers;
+    for (size_t f = 0; f < step->plan->feature_count; f++) {
         const sp_feature_layout *feature = &step->layout->features[f];
         const sp_table_layout *table = feature->table;
         for (uint32_t inbox = 0; inbox < feature->inboxes; inbox++) {
             for (int i = 0; i < table->senders; i++, header++) {
-                const sp_list_header *parcel =
-                    sp_parcel_from(&step->header_box, table->first_sender + i, sizeof *parcel);
-                if (parcel)
-                    *header = *parcel;
+                const sp_list_header *segment = sp_segment_from(
+                    &lists->header_buffer, table->first_sender + i, sizeof *segment);
+                if (segment)
+                    *header = *segment;
             }
         }
     }
 }
 
-void sp_size_headers(shardplan_step *step)
+void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host)
 {
-    sp_mailbox_measure(&step->header_box);
-    post_headers(step);
-    collect_headers(step);
-    sp_mailbox_place(&step->header_box, &(sp_arena){.base = step->header_memory}, NULL);
-    post_headers(step);
-    collect_headers(step);
+    sp_context *step = lists->step = inputs->step;
+    const sp_layout *layout = step->layout;
+    size_t deliveries = 0;
+    for (size_t f = 0; f < step->plan->feature_count; f++) {
+        for (uint32_t list = 0; list < layout->features[f].lists; list++)
+            deliveries += (size_t)sp_list_receivers(&layout->features[f], list)->count;
+    }
+    lists->inputs = inputs;
+    lists->sent = SP_TAKE(host, sp_list, layout->lists);
+    lists->copies.jobs = SP_TAKE(host, sp_copy, deliveries - layout->lists);
+    lists->headers = SP_TAKE(host, sp_list_header, layout->received_lists);
+    lists->received = SP_TAKE(host, sp_list, layout->received_lists);
+    sp_exchanges_add(&step->exchanges, host, &lists->ids, 16);
+
+    /* The headers' number never changes, so they are placed once. Each span is padded to a line. */
+    sp_exchanges alone;
+    sp_exchanges_init(&alone, host, NULL, step->rank, step->plan->world_size);
+    sp_exchanges_add(&alone, host, &lists->header_buffer, _Alignof(sp_list_header));
+    sp_arena memory = {.base =
+                           SP_TAKE(host, char,
+                                   (deliveries + layout->received_lists) * sizeof(sp_list_header) +
+                                       128 * (size_t)alone.ranks)};
+    for (int pass = 0; memory.base && pass < 2; pass++) {
+        if (pass == 1)
+            sp_exchanges_place(&alone, &memory);
+        post_headers(lists);
+        collect_headers(lists);
+    }
 }
 
-shardplan_status sp_exchange_headers(shardplan_step *step, shardplan_error **error)
+shardplan_status sp_exchange_headers(sp_lists *lists, shardplan_error **error)
 {
-    sp_mailbox *box = &step->header_box;
-    for (int rank = 0; rank < box->ranks; rank++)
-        box->outgoing[rank].bytes = 0;
-    post_headers(step);
-    sp_step_count_sent(step, SP_STAGE_EXCHANGE_IDS, box->outgoing);
+    sp_context *step = lists->step;
+    sp_all_to_all *buffer = &lists->header_buffer;
+    for (int rank = 0; rank < step->plan->world_size; rank++)
+        buffer->outgoing[rank].bytes = 0;
+    post_headers(lists);
+    sp_count_sent(step, SP_STAGE_EXCHANGE_IDS, buffer->outgoing);
     const shardplan_status status =
-        sp_comm_all_to_all(step->runtime->comm, box->outgoing, box->incoming, error);
-    for (int rank = 0; rank < box->ranks; rank++)
-        box->incoming[rank].bytes = 0;
-    collect_headers(step);
+        sp_comm_all_to_all(step->runtime->comm, buffer->outgoing, buffer->incoming, error);
+    for (int rank = 0; rank < step->plan->world_size; rank++)
+        buffer->incoming[rank].bytes = 0;
+    collect_headers(lists);
     return status;
 }
 
-/* Appends a list's arrays to one side of the mailbox. */
+/* Appends a list's arrays to one side of the buffer. */
 static void take_list(sp_list *list, sp_span *side, sp_list_header header, bool has_positions)
 {
     enum { ALIGNMENT = 16 };
@@ -109,14 +133,15 @@ static bool has_positions(const sp_feature_layout *feature)
     return feature->bucketized && feature->table->table->pooling == SHARDPLAN_POOL_MAX;
 }
 
-static void lay_out_sent_list(shardplan_step *step, size_t f, uint32_t index)
+static void lay_out_sent_list(sp_lists *lists, size_t f, uint32_t index)
 {
+    sp_context *step = lists->step;
     const sp_feature_layout *feature = &step->layout->features[f];
     const sp_rank_set *receivers = sp_list_receivers(feature, index);
-    sp_span *sides = step->boxes[SP_BOX_IDS].outgoing, *first = &sides[receivers->ranks[0]];
-    sp_list *list = &step->lists[feature->first_list + index];
-    const sp_list_header header = own_header(step, f, index);
-    if (sp_is_own_list(feature, step->runtime->rank)) {
+    sp_span *sides = lists->ids.outgoing, *first = &sides[receivers->ranks[0]];
+    sp_list *list = &lists->sent[feature->first_list + index];
+    const sp_list_header header = own_header(lists, f, index);
+    if (sp_is_own_list(feature, step->rank)) {
         *list = (sp_list){.bags = header.bags, .count = header.count};
         return;
     }
@@ -124,48 +149,62 @@ static void lay_out_sent_list(shardplan_step *step, size_t f, uint32_t index)
     take_list(list, first, header, has_positions(feature));
     const size_t bytes = first->bytes - before;
     for (int i = 1; i < receivers->count; i++)
-        step->list_copies.jobs[step->list_copies.count++] =
-            (sp_copy){.to = sp_parcel_to(&step->boxes[SP_BOX_IDS], receivers->ranks[i], bytes),
+        lists->copies.jobs[lists->copies.count++] =
+            (sp_copy){.to = sp_segment_to(&lists->ids, receivers->ranks[i], bytes),
                       .from = list->ids,
                       .bytes = bytes};
 }
 
-/* What scatter leaves with the asker. */
-static void lay_out_notes(shardplan_step *step, size_t f)
+/* What bucketizing leaves with the asker. */
+static void lay_out_notes(sp_lists *lists, size_t f)
 {
+    sp_context *step = lists->step;
     const sp_feature_layout *feature = &step->layout->features[f];
-    sp_feature_job *job = &step->features[f];
+    sp_feature_job *job = &lists->inputs->features[f];
     if (feature->table->table->pooling == SHARDPLAN_POOL_MEAN)
         job->scales = SP_TAKE(&step->scratch, float, job->bags);
     /* Never empty, since a merge without picks means another route. */
     if (feature->bucketized)
-        job->picks = SP_TAKE(&step->scratch, sp_pick, SP_MAX(job->survey.count, 1));
+        job->picks = SP_TAKE(&step->scratch, sp_pick, SP_MAX(job->checked.count, 1));
     if (feature->bucketized && job->weights && step->training)
-        job->places = SP_TAKE(&step->scratch, uint32_t, job->survey.count);
+        job->places = SP_TAKE(&step->scratch, uint32_t, job->checked.count);
 }
 
-void sp_lay_out_lists(shardplan_step *step)
+void sp_lay_out_lists(sp_lists *lists)
 {
-    sp_span *sides = step->boxes[SP_BOX_IDS].incoming;
-    const int self = step->runtime->rank;
+    sp_context *step = lists->step;
+    sp_span *sides = lists->ids.incoming;
+    const int self = step->rank;
     size_t received = 0;
-    step->list_copies.count = 0;
-    for (size_t f = 0; f < step->runtime->plan->feature_count; f++) {
+    lists->copies.count = 0;
+    for (size_t f = 0; f < step->plan->feature_count; f++) {
         const sp_feature_layout *feature = &step->layout->features[f];
         const sp_table_layout *table = feature->table;
-        lay_out_notes(step, f);
+        lay_out_notes(lists, f);
         for (uint32_t list = 0; list < feature->lists; list++)
-            lay_out_sent_list(step, f, list);
+            lay_out_sent_list(lists, f, list);
         for (uint32_t inbox = 0; inbox < feature->inboxes; inbox++) {
             for (int i = 0; i < table->senders; i++, received++) {
                 const int sender = table->first_sender + i;
                 if (sender == self && sp_is_own_list(feature, self))
-                    set_own_list(&step->received[received], &step->features[f],
-                                 step->headers[received]);
+                    set_own_list(&lists->received[received], &lists->inputs->features[f],
+                                 lists->headers[received]);
                 else
-                    take_list(&step->received[received], &sides[sender], step->headers[received],
+                    take_list(&lists->received[received], &sides[sender], lists->headers[received],
                               has_positions(feature));
             }
         }
     }
+}
+
+shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error)
+{
+    sp_context *step = lists->step;
+    step->ops->bucketize(step->queue, lists->inputs->features, step->plan->feature_count,
+                         lists->sent, step->layout->lists);
+    step->ops->copy(step->queue, lists->copies.jobs, lists->copies.count);
+    sp_end_stage(step, SP_STAGE_ROUTE);
+    const shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_IDS, &lists->ids, error);
+    sp_end_stage(step, SP_STAGE_EXCHANGE_IDS);
+    return status;
 }

@@ -1,31 +1,22 @@
-/* Collective failure: one small all-reduce where all is well, and messages only where it is not. */
-#include "base/random.h"
+/* One small exchange where all is well, and messages only where it is not. */
+#include "exchange/agree.h"
+
 #include "base/text.h"
-#include "exchange/comm.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { STATUS_BITS = 8, CALL_NAME_BYTES = 64, SUMMARY_BYTES = 256 };
-
-/* The largest of these belongs to the lowest rank that has something to say. */
-static uint64_t ballot(const shardplan_comm *comm, unsigned say)
-{
-    const uint64_t priority = (uint64_t)(shardplan_comm_size(comm) - shardplan_comm_rank(comm));
-    return say ? priority << STATUS_BITS | say : 0;
-}
-
-static int ballot_rank(const shardplan_comm *comm, uint64_t winner)
-{
-    return shardplan_comm_size(comm) - (int)(winner >> STATUS_BITS);
-}
+typedef struct {
+    uint64_t detail;
+    shardplan_status status;
+    char call[52];
+} vote;
 
 /* In pieces, so that a rank that is short of memory still takes part. */
-static shardplan_status share_faults(shardplan_comm *comm, uint64_t winner,
+static shardplan_status share_faults(shardplan_comm *comm, int root, shardplan_status failure,
                                      const shardplan_error *local, shardplan_error **error)
 {
-    const int root = ballot_rank(comm, winner);
     const char *rest = local ? shardplan_error_message(local) : "a rank failed without a message";
     char piece[1024];
     sp_text text = {0};
@@ -38,49 +29,47 @@ static shardplan_status share_faults(shardplan_comm *comm, uint64_t winner,
         status = sp_comm_broadcast(comm, piece, sizeof piece, root, error);
         sp_text_append(&text, piece, strlen(piece));
     } while (status == SHARDPLAN_OK && strlen(piece) == sizeof piece - 1);
-    if (status == SHARDPLAN_OK) {
-        status = (shardplan_status)(winner & ((1U << STATUS_BITS) - 1));
-        sp_add_faults(error, status, text.failed ? "out of memory for a message" : text.data);
-    }
+    if (status == SHARDPLAN_OK)
+        sp_add_faults(error, failure, text.failed ? "out of memory for a message" : text.data);
     free(text.data);
-    return status;
+    return status == SHARDPLAN_OK ? failure : status;
 }
 
-typedef struct {
-    char call[CALL_NAME_BYTES], summary[SUMMARY_BYTES];
-    uint64_t detail;
-} stated_intent;
-
-static shardplan_status report_mismatch(shardplan_comm *comm, const sp_intent *intent,
-                                        shardplan_error **error)
+static shardplan_status report_details(shardplan_comm *comm, const sp_intent *intent, int rank,
+                                       shardplan_error **error)
 {
-    stated_intent mine = {.detail = intent->detail};
-    (void)snprintf(mine.call, sizeof mine.call, "%s", intent->call);
-    (void)snprintf(mine.summary, sizeof mine.summary, "%s", intent->summary ? intent->summary : "");
-    stated_intent first = mine, other = mine;
-    shardplan_status status = sp_comm_broadcast(comm, &first, sizeof first, 0, error);
-    const bool same_call = strcmp(first.call, mine.call) == 0;
-    /* Another call outranks another detail, so that all ranks give the same message. */
-    uint64_t winners[] = {ballot(comm, !same_call), ballot(comm, first.detail != mine.detail)};
-    if (status == SHARDPLAN_OK)
-        status = sp_comm_maximum(comm, winners, 2, error);
-    const int rank = ballot_rank(comm, winners[0] ? winners[0] : winners[1]);
-    if (status == SHARDPLAN_OK)
-        status = sp_comm_broadcast(comm, &other, sizeof other, rank, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    if (winners[0])
+    const char *advice = intent->mismatch ? intent->mismatch : "they must pass the same arguments";
+    char summary[SP_GATHERED_BYTES] = "";
+    (void)snprintf(summary, sizeof summary, "%s", intent->summary ? intent->summary : "");
+    const char *all = sp_comm_gather(comm, summary, sizeof summary, error);
+    if (!all)
+        return SHARDPLAN_TRANSPORT_ERROR;
+    if (intent->summary)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "the ranks differ: rank 0 has %s, but rank %d has %s; %s", all, rank,
+                       all + (size_t)rank * sizeof summary, advice);
+    return sp_fail(error, SHARDPLAN_INVALID, "%s: ranks 0 and %d differ: %s", intent->call, rank,
+                   advice);
+}
+
+static shardplan_status count_votes(shardplan_comm *comm, const sp_intent *intent, const vote *all,
+                                    const shardplan_error *local, shardplan_error **error)
+{
+    int other_call = 0, other_detail = 0;
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (all[rank].status != SHARDPLAN_OK)
+            return share_faults(comm, rank, all[rank].status, local, error);
+        if (!other_call && strcmp(all[rank].call, all[0].call) != 0)
+            other_call = rank;
+        if (!other_detail && all[rank].detail != all[0].detail)
+            other_detail = rank;
+    }
+    if (other_call)
         return sp_fail(error, SHARDPLAN_INVALID,
                        "rank 0 called %s while rank %d called %s; every rank must make the same "
                        "calls in the same order",
-                       first.call, rank, other.call);
-    const char *advice = intent->mismatch ? intent->mismatch : "they must pass the same arguments";
-    if (intent->summary)
-        return sp_fail(error, SHARDPLAN_INVALID,
-                       "the ranks differ: rank 0 has %s, but rank %d has %s; %s", first.summary,
-                       rank, other.summary, advice);
-    return sp_fail(error, SHARDPLAN_INVALID, "%s: ranks 0 and %d differ: %s", intent->call, rank,
-                   advice);
+                       all[0].call, other_call, all[other_call].call);
+    return other_detail ? report_details(comm, intent, other_detail, error) : SHARDPLAN_OK;
 }
 
 shardplan_status sp_comm_agree(shardplan_comm *comm, const sp_intent *intent,
@@ -91,14 +80,10 @@ shardplan_status sp_comm_agree(shardplan_comm *comm, const sp_intent *intent,
         sp_error_move(error, local);
         return status;
     }
-    /* The maxima of a value and of its complement match only if all ranks have that value. */
-    const uint64_t hash = sp_hash(intent->detail, intent->call, strlen(intent->call));
-    uint64_t votes[] = {ballot(comm, status), hash, ~hash};
-    status = sp_comm_maximum(comm, votes, (int)SP_COUNT(votes), error);
-    if (status == SHARDPLAN_OK && votes[0])
-        status = share_faults(comm, votes[0], local, error);
-    else if (status == SHARDPLAN_OK && votes[1] != ~votes[2])
-        status = report_mismatch(comm, intent, error);
+    vote mine = {.detail = intent->detail, .status = status};
+    memcpy(mine.call, intent->call, strnlen(intent->call, sizeof mine.call - 1));
+    const vote *all = sp_comm_gather(comm, &mine, sizeof mine, error);
+    status = all ? count_votes(comm, intent, all, local, error) : SHARDPLAN_TRANSPORT_ERROR;
     shardplan_error_destroy(local);
     return status;
 }

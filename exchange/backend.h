@@ -2,6 +2,7 @@
 #ifndef SP_EXCHANGE_BACKEND_H
 #define SP_EXCHANGE_BACKEND_H
 
+#include "exchange/agree.h"
 #include "exchange/transport.h"
 
 typedef struct sp_backend sp_backend;
@@ -10,9 +11,9 @@ typedef struct sp_backend sp_backend;
 struct sp_backend {
     sp_device *device;
     /* A transport among the ranks of `comm`, which is the backend's or split from it. Collective
-     * there. `comm` must outlive it. */
-    shardplan_status (*connect)(sp_backend *backend, shardplan_comm *comm, sp_transport **out,
-                                shardplan_error **error);
+     * there. `comm` must outlive it. Each `local_size` ranks may share memory. */
+    shardplan_status (*connect)(sp_backend *backend, shardplan_comm *comm, int local_size,
+                                sp_transport **out, shardplan_error **error);
     /* Also destroys the device. */
     void (*destroy)(sp_backend *backend);
 };

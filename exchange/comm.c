@@ -1,112 +1,67 @@
 #include "exchange/comm.h"
 
 #include "base/alloc.h"
-#include "base/random.h"
-
-#include <shardplan/mpi.h>
+#include "base/sized.h"
 
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
-/* MPI counts are int, so longer messages travel in pieces. */
-enum { PIECE_BYTES = 1 << 30 };
+/* An all-reduce passes through it in pieces, which stay in the cache. */
+enum { LEAST_SCRATCH_BYTES = 512 << 10 };
 
-struct shardplan_comm {
-    MPI_Comm mpi;
-    int rank, size;
-    bool ends_mpi;
-    MPI_Request requests[]; /* [2 * size] */
-};
-
-static shardplan_status from_mpi(int code, const char *call, shardplan_error **error)
+static shardplan_comm *new_group(sp_link *link, int most_ranks, double timeout_seconds)
 {
-    if (code == MPI_SUCCESS)
-        return SHARDPLAN_OK;
-    char text[MPI_MAX_ERROR_STRING] = "";
-    int length;
-    MPI_Error_string(code, text, &length);
-    return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "%s failed: %s", call, text);
-}
-
-static bool is_alone(const shardplan_comm *comm)
-{
-    return !comm || comm->size == 1;
-}
-
-/* Takes over `mpi`, a new group of ranks of `parent`. */
-static shardplan_status adopt(MPI_Comm parent, MPI_Comm mpi, shardplan_comm **out,
-                              shardplan_error **error)
-{
-    int rank, size;
-    MPI_Comm_set_errhandler(mpi, MPI_ERRORS_RETURN);
-    MPI_Comm_rank(mpi, &rank);
-    MPI_Comm_size(mpi, &size);
-    shardplan_comm *comm = sp_alloc(1, sizeof *comm + 2 * (size_t)size * sizeof(MPI_Request));
-    int failed = !comm;
-    shardplan_status status = from_mpi(
-        MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, parent), "MPI_Allreduce", error);
-    if (status == SHARDPLAN_OK && (failed || !comm))
-        status = sp_out_of_memory(error, "a communicator");
-    if (status != SHARDPLAN_OK) {
-        free(comm);
-        MPI_Comm_free(&mpi);
-        return status;
+    shardplan_comm *comm = sp_alloc(1, sizeof *comm + (size_t)most_ranks * sizeof(int));
+    if (comm) {
+        *comm = (shardplan_comm){.link = link, .timeout_seconds = timeout_seconds};
+        link->groups++;
     }
-    comm->mpi = mpi;
-    comm->rank = rank;
-    comm->size = size;
-    *out = comm;
+    return comm;
+}
+
+shardplan_comm *sp_comm_new_group(const shardplan_comm *parent)
+{
+    return new_group(parent->link, parent->size, parent->timeout_seconds);
+}
+
+shardplan_status shardplan_comm_create(const shardplan_comm_callbacks *callbacks,
+                                       shardplan_comm **out, shardplan_error **error)
+{
+    shardplan_comm_callbacks given;
+    *out = NULL;
+    if (sp_read_sized(&given, sizeof given, callbacks, "shardplan_comm_callbacks", error))
+        return SHARDPLAN_INVALID;
+    if (!given.all_to_all)
+        return sp_fail(error, SHARDPLAN_INVALID, "shardplan_comm_callbacks: all_to_all is NULL");
+    if (given.rank < 0 || given.rank >= given.ranks)
+        return sp_fail(
+            error, SHARDPLAN_INVALID,
+            "shardplan_comm_callbacks: rank is %d and ranks is %d; allowed: a rank from 0 "
+            "to ranks - 1",
+            given.rank, given.ranks);
+    const size_t ranks = (size_t)given.ranks;
+    const size_t scratch_bytes = SP_MAX(ranks * SP_GATHERED_BYTES, LEAST_SCRATCH_BYTES);
+    sp_link *link = sp_alloc(1, sizeof *link + 2 * ranks * sizeof(sp_span) + scratch_bytes);
+    *out = link ? new_group(link, given.ranks, SP_DEFAULT_TIMEOUT_SECONDS) : NULL;
+    if (!*out) {
+        free(link);
+        return sp_out_of_memory(error, "a communicator");
+    }
+    given.name = given.name ? given.name : "callbacks";
+    link->callbacks = given;
+    link->scratch = (sp_span){link->spans + 2 * ranks, scratch_bytes};
+    for ((*out)->rank = given.rank; (*out)->size < given.ranks; (*out)->size++)
+        (*out)->members[(*out)->size] = (*out)->size;
     return SHARDPLAN_OK;
-}
-
-shardplan_status shardplan_comm_from_mpi(MPI_Comm mpi, shardplan_comm **out,
-                                         shardplan_error **error)
-{
-    int started, ended;
-    MPI_Initialized(&started);
-    MPI_Finalized(&ended);
-    *out = NULL;
-    if (!started || ended || mpi == MPI_COMM_NULL)
-        return sp_fail(error, SHARDPLAN_INVALID,
-                       "shardplan_comm_from_mpi needs a communicator other than MPI_COMM_NULL, "
-                       "between MPI_Init and MPI_Finalize");
-    MPI_Comm copy;
-    const shardplan_status status = from_mpi(MPI_Comm_dup(mpi, &copy), "MPI_Comm_dup", error);
-    return status == SHARDPLAN_OK ? adopt(copy, copy, out, error) : status;
-}
-
-shardplan_status shardplan_comm_world(shardplan_comm **out, shardplan_error **error)
-{
-    int started, provided;
-    MPI_Initialized(&started);
-    *out = NULL;
-    if (started)
-        return shardplan_comm_from_mpi(MPI_COMM_WORLD, out, error);
-    if (!getenv("OMPI_COMM_WORLD_SIZE") && !getenv("PMIX_RANK") && !getenv("PMI_RANK"))
-        return SHARDPLAN_OK;
-    shardplan_status status = from_mpi(
-        MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided), "MPI_Init_thread", error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    status = shardplan_comm_from_mpi(MPI_COMM_WORLD, out, error);
-    if (*out)
-        (*out)->ends_mpi = true;
-    else
-        MPI_Finalize();
-    return status;
 }
 
 void shardplan_comm_destroy(shardplan_comm *comm)
 {
-    if (!comm)
-        return;
-    int ended;
-    MPI_Finalized(&ended);
-    if (!ended)
-        MPI_Comm_free(&comm->mpi);
-    if (!ended && comm->ends_mpi)
-        MPI_Finalize();
+    if (comm && --comm->link->groups == 0) {
+        if (comm->link->callbacks.destroy)
+            comm->link->callbacks.destroy(comm->link->callbacks.context);
+        free(comm->link);
+    }
     free(comm);
 }
 
@@ -120,137 +75,47 @@ int shardplan_comm_size(const shardplan_comm *comm)
     return comm ? comm->size : 1;
 }
 
-shardplan_status sp_comm_split(shardplan_comm *comm, int color, int key, shardplan_comm **out,
-                               shardplan_error **error)
+void sp_comm_post(shardplan_comm *comm, int peer, sp_span send, sp_span receive)
 {
-    *out = NULL;
-    if (is_alone(comm))
-        return SHARDPLAN_OK;
-    MPI_Comm group;
-    const shardplan_status status =
-        from_mpi(MPI_Comm_split(comm->mpi, color, key, &group), "MPI_Comm_split", error);
-    return status == SHARDPLAN_OK ? adopt(comm->mpi, group, out, error) : status;
-}
-
-shardplan_status sp_comm_split_by_machine(shardplan_comm *comm, shardplan_comm **out,
-                                          shardplan_error **error)
-{
-    *out = NULL;
-    if (is_alone(comm))
-        return SHARDPLAN_OK;
-    MPI_Comm group;
-    const shardplan_status status = from_mpi(
-        MPI_Comm_split_type(comm->mpi, MPI_COMM_TYPE_SHARED, comm->rank, MPI_INFO_NULL, &group),
-        "MPI_Comm_split_type", error);
-    return status == SHARDPLAN_OK ? adopt(comm->mpi, group, out, error) : status;
-}
-
-/* The length of the piece that starts `done` bytes into a message. */
-static int piece_at(size_t bytes, size_t done)
-{
-    return bytes > done ? (int)SP_MIN(bytes - done, (size_t)PIECE_BYTES) : 0;
-}
-
-shardplan_status sp_comm_broadcast(shardplan_comm *comm, void *data, size_t bytes, int root,
-                                   shardplan_error **error)
-{
-    int code = MPI_SUCCESS;
-    for (size_t done = 0; !is_alone(comm) && done < bytes && !code; done += PIECE_BYTES)
-        code = MPI_Bcast((char *)data + done, piece_at(bytes, done), MPI_BYTE, root, comm->mpi);
-    return from_mpi(code, "MPI_Bcast", error);
-}
-
-shardplan_status shardplan_comm_all_gather(shardplan_comm *comm, const void *mine, void *all,
-                                           size_t bytes, shardplan_error **error)
-{
-    if (bytes > PIECE_BYTES)
-        return sp_fail(error, SHARDPLAN_INVALID,
-                       "shardplan_comm_all_gather: bytes is %zu; allowed: up to %d", bytes,
-                       PIECE_BYTES);
-    if (!is_alone(comm))
-        return from_mpi(
-            MPI_Allgather(mine, (int)bytes, MPI_BYTE, all, (int)bytes, MPI_BYTE, comm->mpi),
-            "MPI_Allgather", error);
-    if (bytes > 0)
-        memmove(all, mine, bytes);
-    return SHARDPLAN_OK;
-}
-
-/* Starts each peer's piece at `done`, and counts the requests. */
-static int post_pieces(shardplan_comm *comm, const sp_span *send, const sp_span *receive,
-                       size_t done, int *posted)
-{
-    int code = MPI_SUCCESS;
-    for (int distance = 1; distance < comm->size && !code; distance++) {
-        const int from = (comm->rank - distance + comm->size) % comm->size;
-        const int bytes = piece_at(receive[from].bytes, done);
-        if (bytes > 0)
-            code = MPI_Irecv((char *)receive[from].data + done, bytes, MPI_BYTE, from, 0, comm->mpi,
-                             &comm->requests[(*posted)++]);
+    if (comm && peer != comm->rank) {
+        comm->link->spans[comm->members[peer]] = send;
+        comm->link->spans[comm->link->callbacks.ranks + comm->members[peer]] = receive;
+    } else if (send.bytes > 0 && receive.bytes > 0 && send.data != receive.data) {
+        memmove(receive.data, send.data, send.bytes);
     }
-    for (int distance = 1; distance < comm->size && !code; distance++) {
-        const int to = (comm->rank + distance) % comm->size;
-        const int bytes = piece_at(send[to].bytes, done);
-        if (bytes > 0)
-            code = MPI_Isend((char *)send[to].data + done, bytes, MPI_BYTE, to, 0, comm->mpi,
-                             &comm->requests[(*posted)++]);
+}
+
+shardplan_status sp_comm_exchange(shardplan_comm *comm, shardplan_error **error)
+{
+    if (!comm)
+        return SHARDPLAN_OK;
+    sp_link *link = comm->link;
+    const int ranks = link->callbacks.ranks;
+    bool moves = false;
+    for (int i = 0; i < 2 * ranks && !moves; i++)
+        moves = link->spans[i].bytes > 0;
+    if (moves && !link->failure[0]) {
+        const char *failure = link->callbacks.all_to_all(
+            link->callbacks.context, link->spans, link->spans + ranks, comm->timeout_seconds);
+        if (failure)
+            (void)snprintf(link->failure, sizeof link->failure, "an exchange over %s failed: %s",
+                           link->callbacks.name, failure);
     }
-    return code;
+    memset(link->spans, 0, 2 * (size_t)ranks * sizeof(sp_span));
+    return link->failure[0] ? sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "%s", link->failure)
+                            : SHARDPLAN_OK;
 }
 
 shardplan_status sp_comm_all_to_all(shardplan_comm *comm, const sp_span *send,
                                     const sp_span *receive, shardplan_error **error)
 {
-    const int self = shardplan_comm_rank(comm);
-    if (send[self].bytes > 0 && send[self].data != receive[self].data)
-        memcpy(receive[self].data, send[self].data, send[self].bytes);
-    int code = MPI_SUCCESS;
-    for (size_t done = 0; !is_alone(comm) && !code; done += PIECE_BYTES) {
-        int posted = 0;
-        code = post_pieces(comm, send, receive, done, &posted);
-        if (posted == 0)
-            break;
-        if (!code)
-            code = MPI_Waitall(posted, comm->requests, MPI_STATUSES_IGNORE);
-    }
-    return from_mpi(code, "an exchange over MPI", error);
-}
-
-shardplan_status sp_comm_all_reduce(shardplan_comm *comm, float *values, size_t count,
-                                    sp_reduce_op op, shardplan_error **error)
-{
-    const size_t bytes = count * sizeof *values;
-    int code = MPI_SUCCESS;
-    for (size_t done = 0; !is_alone(comm) && done < bytes && !code; done += PIECE_BYTES)
-        code = MPI_Allreduce(MPI_IN_PLACE, (char *)values + done,
-                             piece_at(bytes, done) / (int)sizeof *values, MPI_FLOAT,
-                             op == SP_REDUCE_MAX ? MPI_MAX : MPI_SUM, comm->mpi);
-    return from_mpi(code, "MPI_Allreduce", error);
-}
-
-shardplan_status sp_comm_maximum(shardplan_comm *comm, uint64_t *values, int count,
-                                 shardplan_error **error)
-{
-    if (is_alone(comm))
-        return SHARDPLAN_OK;
-    return from_mpi(MPI_Allreduce(MPI_IN_PLACE, values, count, MPI_UINT64_T, MPI_MAX, comm->mpi),
-                    "MPI_Allreduce", error);
+    for (int peer = 0; peer < shardplan_comm_size(comm); peer++)
+        sp_comm_post(comm, peer, send[peer], receive[peer]);
+    return sp_comm_exchange(comm, error);
 }
 
 void sp_comm_progress(shardplan_comm *comm)
 {
-    int found;
-    if (!is_alone(comm))
-        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm->mpi, &found, MPI_STATUS_IGNORE);
-}
-
-uint64_t sp_machine_id(void)
-{
-    char name[256] = "", boot[64] = "";
-    (void)gethostname(name, sizeof name - 1);
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    const size_t length = file ? fread(boot, 1, sizeof boot, file) : 0;
-    if (file)
-        (void)fclose(file);
-    return sp_hash(sp_hash(0, name, strlen(name)), boot, length);
+    if (comm && comm->link->callbacks.progress && !comm->link->failure[0])
+        comm->link->callbacks.progress(comm->link->callbacks.context);
 }

@@ -1,6 +1,7 @@
-/* The CPU device with its thread count, and MPI between ranks. */
+/* The CPU device with its thread count, and the host transport. */
 #include "base/alloc.h"
 #include "exchange/backend.h"
+#include "exchange/host_transport.h"
 #include "kernels/cpu/cpu.h"
 
 #include <omp.h>
@@ -13,44 +14,34 @@ static void destroy(sp_backend *backend)
     free(backend);
 }
 
-static shardplan_status connect(sp_backend *backend, shardplan_comm *comm, sp_transport **out,
-                                shardplan_error **error)
+static shardplan_status connect(sp_backend *backend, shardplan_comm *comm, int local_size,
+                                sp_transport **out, shardplan_error **error)
 {
     (void)backend;
-    const sp_intent intent = {.call = "connecting the ranks"};
-    shardplan_error *local = NULL;
-    *out = NULL;
-    shardplan_status status = sp_mpi_transport_create(comm, out, &local);
-    status = sp_comm_agree(comm, &intent, status, local, error);
-    if (status != SHARDPLAN_OK && *out) {
-        (*out)->ops->destroy(*out);
-        *out = NULL;
-    }
-    return status;
+    return sp_host_transport_create(comm, local_size, out, error);
 }
 
 /* Splits each core among the machine's ranks that may run on it, and adds up this rank's parts. */
 static shardplan_status share_cores(shardplan_comm *comm, int *threads, shardplan_error **error)
 {
-    cpu_set_t mine;
-    if (sched_getaffinity(0, sizeof mine, &mine) != 0) {
-        CPU_ZERO(&mine);
+    struct {
+        uint64_t machine;
+        cpu_set_t cores;
+    } mine = {.machine = sp_machine_id()};
+    if (sched_getaffinity(0, sizeof mine.cores, &mine.cores) != 0) {
         for (int core = 0; core < SP_MIN(omp_get_num_procs(), CPU_SETSIZE); core++)
-            CPU_SET(core, &mine);
+            CPU_SET(core, &mine.cores);
     }
-    float users[CPU_SETSIZE];
-    for (int core = 0; core < CPU_SETSIZE; core++)
-        users[core] = CPU_ISSET(core, &mine) ? 1 : 0;
-    shardplan_comm *machine;
-    shardplan_status status = sp_comm_split_by_machine(comm, &machine, error);
-    if (status == SHARDPLAN_OK)
-        status = sp_comm_all_reduce(machine, users, CPU_SETSIZE, SP_REDUCE_SUM, error);
-    shardplan_comm_destroy(machine);
+    const __typeof__(mine) *all = sp_comm_gather(comm, &mine, sizeof mine, error);
     double share = 1e-6; /* so that three thirds make a whole */
-    for (int core = 0; core < CPU_SETSIZE; core++)
-        share += CPU_ISSET(core, &mine) ? 1.0 / users[core] : 0;
+    for (int core = 0; all && core < CPU_SETSIZE; core++) {
+        int users = 0;
+        for (int r = 0; CPU_ISSET(core, &mine.cores) && r < shardplan_comm_size(comm); r++)
+            users += all[r].machine == mine.machine && CPU_ISSET(core, &all[r].cores);
+        share += users > 0 ? 1.0 / users : 0;
+    }
     *threads = SP_MAX((int)share, 1);
-    return status;
+    return all ? SHARDPLAN_OK : SHARDPLAN_TRANSPORT_ERROR;
 }
 
 shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_options *options,

@@ -2,16 +2,15 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "exchange/backend.h"
+#include "exchange/module.h"
 #include "exchange/staged_transport.h"
 
 #include <string.h>
 
-enum { DEFAULT_TIMEOUT_SECONDS = 600 };
-
 /* Why ranks stage their exchanges. The largest of any rank holds for all. */
 typedef enum { NOT_STAGED, STAGED_ON_REQUEST, STAGED_WITHOUT_NCCL, STAGED_ON_SHARED_GPU } staging;
 
-#define STAGED ", so exchanges are staged through host memory over MPI, which is slower than NCCL"
+#define STAGED ", so exchanges are staged through host memory, which is slower than NCCL"
 static const char *const notices[] = {
     [STAGED_ON_REQUEST] = "SHARDPLAN_CUDA_STAGED is set" STAGED,
     [STAGED_WITHOUT_NCCL] = "shardplan was built without NCCL" STAGED,
@@ -44,9 +43,10 @@ static void progress(void *comm)
     sp_comm_progress(comm);
 }
 
-static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm, sp_transport **out,
-                                      shardplan_error **error)
+static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm, int local_size,
+                                      sp_transport **out, shardplan_error **error)
 {
+    (void)local_size;
     const cuda_backend *cuda = (const cuda_backend *)backend;
     sp_nccl_group group = {.rank = shardplan_comm_rank(comm),
                            .size = shardplan_comm_size(comm),
@@ -82,10 +82,18 @@ static void destroy(sp_backend *backend)
 static shardplan_status open_gpu(cuda_backend *cuda, const shardplan_options *options,
                                  int rank_in_machine, uint64_t *bus_id, shardplan_error **error)
 {
+    static const sp_module_kind kind = {.name = "CUDA",
+                                        .file = "shardplan-cuda.so",
+                                        .variable = "SHARDPLAN_CUDA_MODULE",
+                                        .symbol = "shardplan_cuda_module_v1",
+                                        .option = "--with-cuda",
+                                        .need = "device is cuda and needs a GPU",
+                                        .otherwise = "pass --device cpu",
+                                        .failure = SHARDPLAN_DEVICE_ERROR};
     int gpus = 0;
-    shardplan_status status = sp_cuda_module_load(&cuda->module, error);
-    if (status == SHARDPLAN_OK)
-        status = cuda->module->count_gpus(&gpus, error);
+    cuda->module = sp_load_module(&kind, error);
+    const shardplan_status status =
+        cuda->module ? cuda->module->count_gpus(&gpus, error) : kind.failure;
     if (status != SHARDPLAN_OK)
         return status;
     const int gpu = options->has_gpu || options->gpu ? options->gpu : rank_in_machine % gpus;
@@ -104,9 +112,8 @@ static uint64_t place_of(uint64_t bus_id)
     return sp_random_at(host ? sp_hash(0, host, strlen(host)) : sp_machine_id(), bus_id);
 }
 
-static staging own_staging(const cuda_backend *cuda, shardplan_comm *comm, const uint64_t *places)
+static staging own_staging(const cuda_backend *cuda, int rank, const uint64_t *places)
 {
-    const int rank = shardplan_comm_rank(comm);
     for (int r = 0; r < rank; r++) {
         if (places[r] == places[rank])
             return STAGED_ON_SHARED_GPU;
@@ -118,13 +125,13 @@ static staging own_staging(const cuda_backend *cuda, shardplan_comm *comm, const
 }
 
 static shardplan_status agree_on_staging(cuda_backend *cuda, shardplan_comm *comm, uint64_t place,
-                                         uint64_t *places, shardplan_error **error)
+                                         shardplan_error **error)
 {
-    shardplan_status status = shardplan_comm_all_gather(comm, &place, places, sizeof place, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    uint64_t reason = own_staging(cuda, comm, places);
-    status = sp_comm_maximum(comm, &reason, 1, error);
+    const uint64_t *places = sp_comm_gather(comm, &place, sizeof place, error);
+    if (!places)
+        return SHARDPLAN_TRANSPORT_ERROR;
+    uint64_t reason = own_staging(cuda, shardplan_comm_rank(comm), places);
+    const shardplan_status status = sp_comm_maximum(comm, &reason, error);
     cuda->staging = (staging)reason;
     return status;
 }
@@ -132,28 +139,28 @@ static shardplan_status agree_on_staging(cuda_backend *cuda, shardplan_comm *com
 shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_options *options,
                                         sp_backend **out, shardplan_error **error)
 {
-    shardplan_comm *machine;
-    shardplan_status status = sp_comm_split_by_machine(comm, &machine, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    const int rank_in_machine = shardplan_comm_rank(machine);
-    shardplan_comm_destroy(machine);
+    const uint64_t machine = sp_machine_id();
+    const uint64_t *machines = sp_comm_gather(comm, &machine, sizeof machine, error);
+    if (!machines)
+        return SHARDPLAN_TRANSPORT_ERROR;
+    int rank_in_machine = 0;
+    for (int r = 0; r < shardplan_comm_rank(comm); r++)
+        rank_in_machine += machines[r] == machine;
 
     shardplan_error *local = NULL;
-    uint64_t bus_id = 0, *places = SP_NEW(uint64_t, shardplan_comm_size(comm));
+    uint64_t bus_id = 0;
     cuda_backend *cuda = SP_NEW(cuda_backend, 1);
-    const shardplan_status own = cuda && places
-                                     ? open_gpu(cuda, options, rank_in_machine, &bus_id, &local)
-                                     : sp_out_of_memory(&local, "the CUDA backend");
-    status = sp_comm_agree(comm, &(sp_intent){.call = "choosing the GPUs"}, own, local, error);
+    const shardplan_status own = cuda ? open_gpu(cuda, options, rank_in_machine, &bus_id, &local)
+                                      : sp_out_of_memory(&local, "the CUDA backend");
+    shardplan_status status =
+        sp_comm_agree(comm, &(sp_intent){.call = "choosing the GPUs"}, own, local, error);
     if (status == SHARDPLAN_OK && own == SHARDPLAN_OK) {
         cuda->base.connect = connect_ranks;
         cuda->base.destroy = destroy;
         cuda->timeout_seconds =
-            options->timeout_seconds > 0 ? options->timeout_seconds : DEFAULT_TIMEOUT_SECONDS;
-        status = agree_on_staging(cuda, comm, place_of(bus_id), places, error);
+            options->timeout_seconds > 0 ? options->timeout_seconds : SP_DEFAULT_TIMEOUT_SECONDS;
+        status = agree_on_staging(cuda, comm, place_of(bus_id), error);
     }
-    free(places);
     if (status == SHARDPLAN_OK)
         *out = (sp_backend *)cuda;
     else

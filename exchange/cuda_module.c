@@ -1,6 +1,6 @@
 #include "exchange/cuda_module.h"
 
-#include "exchange/nccl_transport.h"
+#include "kernels/cuda/device.h"
 #include "kernels/cuda/queue.h"
 
 const sp_cuda_module shardplan_cuda_module_v1 = {

@@ -1,17 +1,8 @@
-/* What the CUDA module gives the runtime library. The module knows nothing of MPI. */
+/* What the CUDA module gives the runtime library. */
 #ifndef SP_EXCHANGE_CUDA_MODULE_H
 #define SP_EXCHANGE_CUDA_MODULE_H
 
-#include "exchange/transport.h"
-
-/* A group of ranks, each with a GPU of its own. */
-typedef struct {
-    unsigned char id[128];
-    int rank, size;
-    double timeout_seconds;
-    void (*progress)(void *context); /* of the hosts' own messages, during each wait */
-    void *context;
-} sp_nccl_group;
+#include "exchange/nccl_transport.h"
 
 typedef struct {
     const char *version; /* the library's must be the same, as they share inner interfaces */
@@ -27,8 +18,7 @@ typedef struct {
     /* Queues a copy between any two of device and pinned memory. */
     void (*transfer)(sp_queue *queue, void *to, const void *from, size_t bytes);
 
-    /* Both are NULL in a module that was built without NCCL. Creating is not collective, and on
-     * rank 0 it makes the id; connecting is collective, with that id. */
+    /* Both are NULL in a module that was built without NCCL. */
     shardplan_status (*nccl_create)(sp_device *device, sp_nccl_group *group, sp_transport **out,
                                     shardplan_error **error);
     shardplan_status (*nccl_connect)(sp_transport *transport, const sp_nccl_group *group,
@@ -37,9 +27,5 @@ typedef struct {
 
 /* The module's one exported symbol. */
 extern const sp_cuda_module shardplan_cuda_module_v1;
-#define SP_CUDA_MODULE_SYMBOL "shardplan_cuda_module_v1"
-
-/* Finds and loads the module, which is never unloaded. */
-shardplan_status sp_cuda_module_load(const sp_cuda_module **out, shardplan_error **error);
 
 #endif

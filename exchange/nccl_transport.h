@@ -2,9 +2,20 @@
 #ifndef SP_EXCHANGE_NCCL_TRANSPORT_H
 #define SP_EXCHANGE_NCCL_TRANSPORT_H
 
-#include "exchange/cuda_module.h"
+#include "exchange/transport.h"
 
-/* sp_cuda_module describes both. */
+/* A group of ranks, each with a GPU of its own. */
+typedef struct {
+    unsigned char id[128];
+    int rank, size;
+    double timeout_seconds;
+    void (*progress)(void *context); /* of the hosts' own messages, during each wait */
+    void *context;
+} sp_nccl_group;
+
+/* Creating is not collective, and on rank 0 it makes the id; connecting is collective, with that
+ * id.
+ */
 shardplan_status sp_nccl_create(sp_device *device, sp_nccl_group *group, sp_transport **out,
                                 shardplan_error **error);
 shardplan_status sp_nccl_connect(sp_transport *transport, const sp_nccl_group *group,

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/text.h"
-#include "exchange/mailbox.h"
 
 typedef struct {
     sp_transport base;

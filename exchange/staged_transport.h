@@ -1,4 +1,4 @@
-/* Device memory between ranks by way of pinned host memory and MPI, where NCCL cannot serve. */
+/* Device memory between ranks by way of pinned host memory, where NCCL cannot serve. */
 #ifndef SP_EXCHANGE_STAGED_TRANSPORT_H
 #define SP_EXCHANGE_STAGED_TRANSPORT_H
 

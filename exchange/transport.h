@@ -2,8 +2,8 @@
 #ifndef SP_EXCHANGE_TRANSPORT_H
 #define SP_EXCHANGE_TRANSPORT_H
 
-#include "exchange/comm.h"
-#include "kernels/ledger.h"
+#include "exchange/collectives.h"
+#include "kernels/budget.h"
 
 typedef struct sp_transport sp_transport;
 
@@ -16,7 +16,7 @@ typedef struct {
     /* As sp_comm_all_to_all(). */
     shardplan_status (*all_to_all)(sp_transport *transport, sp_queue *queue, const sp_span *send,
                                    const sp_span *receive, shardplan_error **error);
-    /* In place, in the order that MPI or NCCL chooses. */
+    /* In place, in the order of the ranks, or in that which NCCL chooses. */
     shardplan_status (*all_reduce)(sp_transport *transport, sp_queue *queue, float *values,
                                    size_t count, sp_reduce_op op, shardplan_error **error);
 } sp_transport_ops;
@@ -25,11 +25,17 @@ typedef struct {
 struct sp_transport {
     const sp_transport_ops *ops;
     const char *name;
-    const char *notice; /* for the user, once; or NULL */
+    const char *notice;         /* for the user, once; or NULL */
+    shardplan_comm *neighbours; /* the ranks of this host, where they share memory; or NULL */
 };
 
-/* For a device with host memory. `comm` must outlive it. Not collective. */
-shardplan_status sp_mpi_transport_create(shardplan_comm *comm, sp_transport **out,
-                                         shardplan_error **error);
+/* The bytes of spans[first] to spans[first + count - 1], without those of rank `self`. */
+static inline size_t sp_span_bytes(const sp_span *spans, int first, int count, int self)
+{
+    size_t bytes = 0;
+    for (int rank = first; rank < first + count; rank++)
+        bytes += rank == self ? 0 : spans[rank].bytes;
+    return bytes;
+}
 
 #endif

@@ -85,18 +85,17 @@ static shardplan_status try_sharing(shardplan_comm *host, uint64_t *refusals,
                                     shardplan_error **error)
 {
     sp_window_side own = {0}, other = {0};
-    *refusals |= !is_allowed() || !create_memory(&own, PAGE_BYTES);
-    shardplan_status status = sp_comm_maximum(host, refusals, 1, error);
-    const bool tries = *refusals == 0;
-    for (int rank = 0; tries && status == SHARDPLAN_OK && rank < shardplan_comm_size(host);
-         rank++) {
-        sp_window_address address = own.mapped;
-        status = sp_comm_broadcast(host, &address, sizeof address, rank, error);
-        *refusals |= !open_memory(&other, address);
+    *refusals = !is_allowed() || !create_memory(&own, PAGE_BYTES);
+    const struct {
+        uint64_t machine;
+        sp_window_address address;
+    } mine = {sp_machine_id(), own.mapped}, *all = sp_comm_gather(host, &mine, sizeof mine, error);
+    for (int rank = 0; all && !*refusals && rank < host->size; rank++) {
+        *refusals = all[rank].machine != mine.machine || !open_memory(&other, all[rank].address);
         unmap(&other);
     }
-    if (status == SHARDPLAN_OK)
-        status = sp_comm_maximum(host, refusals, 1, error);
+    const shardplan_status status =
+        all ? sp_comm_maximum(host, refusals, error) : SHARDPLAN_TRANSPORT_ERROR;
     destroy_memory(&own);
     return status;
 }
@@ -105,21 +104,17 @@ shardplan_status sp_find_neighbours(shardplan_comm *comm, int local_size, shardp
                                     shardplan_error **error)
 {
     const int rank = shardplan_comm_rank(comm);
-    shardplan_comm *host = NULL, *machine = NULL;
+    uint64_t refusals = 0;
     *out = NULL;
     if (local_size == 1)
         return SHARDPLAN_OK;
-    shardplan_status status = sp_comm_split(comm, rank / local_size, rank, &host, error);
+    shardplan_status status = sp_comm_split(comm, rank / local_size, rank % local_size, out, error);
     if (status == SHARDPLAN_OK)
-        status = sp_comm_split_by_machine(host, &machine, error);
-    uint64_t refusals = shardplan_comm_size(machine) != local_size;
-    if (status == SHARDPLAN_OK)
-        status = try_sharing(host, &refusals, error);
-    shardplan_comm_destroy(machine);
-    if (status == SHARDPLAN_OK && !refusals)
-        *out = host;
-    else
-        shardplan_comm_destroy(host);
+        status = try_sharing(*out, &refusals, error);
+    if (status != SHARDPLAN_OK || refusals) {
+        shardplan_comm_destroy(*out);
+        *out = NULL;
+    }
     return status;
 }
 
@@ -130,21 +125,20 @@ void sp_window_init(sp_window *window, sp_arena *host, shardplan_comm *neighbour
                           .count = shardplan_comm_size(neighbours),
                           .index = shardplan_comm_rank(neighbours)};
     window->sides = SP_TAKE(host, sp_window_side, window->count);
-    window->spans = SP_TAKE(host, sp_span, 2 * window->count);
 }
 
-static void release_own(sp_window_side *own, sp_ledger *ledger)
+static void release_own(sp_window_side *own, sp_budget *budget)
 {
-    sp_ledger_refund(ledger, (int64_t)own->mapped.bytes);
+    sp_budget_refund(budget, (int64_t)own->mapped.bytes);
     destroy_memory(own);
 }
 
-void sp_window_release(sp_window *window, sp_ledger *ledger)
+void sp_window_release(sp_window *window, sp_budget *budget)
 {
     if (!window->sides)
         return;
-    release_own(&window->sides[window->index], ledger);
-    sp_ledger_refund(ledger, window->borrowed_bytes);
+    release_own(&window->sides[window->index], budget);
+    sp_budget_refund(budget, window->borrowed_bytes);
     window->borrowed_bytes = 0;
     for (int i = 0; i < window->count; i++)
         unmap(&window->sides[i]);
@@ -166,28 +160,28 @@ static shardplan_status sharing_failed(const sp_window *window, uint64_t bytes,
                    strerror(errno));
 }
 
-static shardplan_status grow(sp_window *window, size_t needed, sp_ledger *ledger,
+static shardplan_status grow(sp_window *window, size_t needed, sp_budget *budget,
                              shardplan_error **error)
 {
     sp_window_side *own = &window->sides[window->index];
     if (needed <= own->mapped.bytes)
         return SHARDPLAN_OK;
-    release_own(own, ledger);
-    const int64_t bytes = sp_with_headroom(ledger, (int64_t)needed);
-    const shardplan_status status = sp_ledger_charge(ledger, bytes, "a step's messages", error);
+    release_own(own, budget);
+    const int64_t bytes = sp_with_headroom(budget, (int64_t)needed);
+    const shardplan_status status = sp_budget_charge(budget, bytes, "a step's messages", error);
     if (status != SHARDPLAN_OK || create_memory(own, (size_t)bytes))
         return status;
-    sp_ledger_refund(ledger, bytes);
+    sp_budget_refund(budget, bytes);
     return sharing_failed(window, (uint64_t)bytes, error);
 }
 
-static shardplan_status borrow(sp_window *window, size_t needed, sp_ledger *ledger,
+static shardplan_status borrow(sp_window *window, size_t needed, sp_budget *budget,
                                shardplan_error **error)
 {
     if ((int64_t)needed <= window->borrowed_bytes)
         return SHARDPLAN_OK;
-    const int64_t more = sp_with_headroom(ledger, (int64_t)needed) - window->borrowed_bytes;
-    const shardplan_status status = sp_ledger_charge(ledger, more, "a step's messages", error);
+    const int64_t more = sp_with_headroom(budget, (int64_t)needed) - window->borrowed_bytes;
+    const shardplan_status status = sp_budget_charge(budget, more, "a step's messages", error);
     window->borrowed_bytes += status == SHARDPLAN_OK ? more : 0;
     return status;
 }
@@ -204,29 +198,28 @@ static shardplan_status follow(sp_window *window, sp_window_side *side, shardpla
     return SHARDPLAN_OK;
 }
 
-shardplan_status sp_window_place(sp_window *window, sp_ledger *ledger, shardplan_error **error)
+shardplan_status sp_window_place(sp_window *window, sp_budget *budget, shardplan_error **error)
 {
     if (!window->neighbours)
         return SHARDPLAN_OK;
     sp_window_side *sides = window->sides, *own = &sides[window->index];
-    sp_span *send = window->spans, *receive = send + window->count;
     size_t offset = 0, outgoing = 0, incoming = 0;
     for (int i = 0; i < window->count; i++) {
         outgoing += sides[i].to.used;
         incoming += sides[i].from.used;
     }
-    shardplan_status status = grow(window, outgoing, ledger, error);
+    shardplan_status status = grow(window, outgoing, budget, error);
     if (status == SHARDPLAN_OK)
-        status = borrow(window, incoming, ledger, error);
+        status = borrow(window, incoming, budget, error);
     for (int i = 0; i < window->count; i++) {
         sides[i].told = own->mapped;
         sides[i].told.offset = offset;
         offset += sides[i].to.used;
         sides[i].to = (sp_arena){.base = own->mapping ? own->mapping + sides[i].told.offset : NULL};
-        send[i] = (sp_span){&sides[i].told, sizeof sides[i].told};
-        receive[i] = (sp_span){&sides[i].heard, sizeof sides[i].heard};
+        sp_comm_post(window->neighbours, i, (sp_span){&sides[i].told, sizeof sides[i].told},
+                     (sp_span){&sides[i].heard, sizeof sides[i].heard});
     }
-    const shardplan_status told = sp_comm_all_to_all(window->neighbours, send, receive, error);
+    const shardplan_status told = sp_comm_exchange(window->neighbours, error);
     status = told == SHARDPLAN_OK ? status : told;
     for (int i = 0; i < window->count && status == SHARDPLAN_OK; i++)
         status = follow(window, &sides[i], error);
@@ -236,11 +229,10 @@ shardplan_status sp_window_place(sp_window *window, sp_ledger *ledger, shardplan
 shardplan_status sp_window_hand_over(sp_window *window, const sp_span *send, const sp_span *receive,
                                      shardplan_error **error)
 {
-    sp_span *signals = window->spans, *awaited = signals + window->count;
     char *ready = &window->sides[window->index].signal;
-    for (int i = 0; i < window->count; i++) {
-        signals[i] = (sp_span){ready, send[window->first_rank + i].bytes > 0};
-        awaited[i] = (sp_span){&window->sides[i].signal, receive[window->first_rank + i].bytes > 0};
-    }
-    return sp_comm_all_to_all(window->neighbours, signals, awaited, error);
+    for (int i = 0; i < window->count; i++)
+        sp_comm_post(
+            window->neighbours, i, (sp_span){ready, send[window->first_rank + i].bytes > 0},
+            (sp_span){&window->sides[i].signal, receive[window->first_rank + i].bytes > 0});
+    return sp_comm_exchange(window->neighbours, error);
 }

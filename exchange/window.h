@@ -6,8 +6,8 @@
 #define SP_EXCHANGE_WINDOW_H
 
 #include "base/arena.h"
-#include "exchange/comm.h"
-#include "kernels/ledger.h"
+#include "exchange/collectives.h"
+#include "kernels/budget.h"
 
 /* The ranks of this rank's host in the plan, if they can share memory; else *out is NULL.
  * Collective. */
@@ -30,15 +30,14 @@ typedef struct {
     shardplan_comm *neighbours; /* NULL: nothing is shared */
     int first_rank, count, index;
     sp_window_side *sides; /* [count]; the rank's own holds its memory */
-    sp_span *spans;        /* [2 * count] */
-    /* The most that it has read of the neighbours' memory. The ledger counts that too: it is
+    /* The most that it has read of the neighbours' memory. The budget counts that too: it is
      * resident here, and the rank would need as much without sharing. */
     int64_t borrowed_bytes;
 } sp_window;
 
 /* Takes the window's own arrays from `host`. */
 void sp_window_init(sp_window *window, sp_arena *host, shardplan_comm *neighbours, int rank);
-void sp_window_release(sp_window *window, sp_ledger *ledger);
+void sp_window_release(sp_window *window, sp_budget *budget);
 
 /* The side of a rank that shares the window with this one, or NULL. */
 static inline sp_window_side *sp_window_side_of(const sp_window *window, int rank)
@@ -52,7 +51,7 @@ static inline sp_window_side *sp_window_side_of(const sp_window *window, int ran
 void sp_window_measure(sp_window *window);
 /* Makes room for what was measured, and bases the arenas there. Collective among the neighbours,
  * but a failure is not: agree before using the memory. */
-shardplan_status sp_window_place(sp_window *window, sp_ledger *ledger, shardplan_error **error);
+shardplan_status sp_window_place(sp_window *window, sp_budget *budget, shardplan_error **error);
 
 /* Tells each neighbour with a span in `send` that it is written, and waits for those in `receive`.
  * Both are indexed by rank. */

@@ -61,36 +61,38 @@ struct sp_device_ops {
                    const float *const *arrays, size_t array_count);
 
     /* Checks and counts, never reading outside the caller's arrays, and waits. Results go to host
-     * memory: surveys[count], and counts[band_count] for the bucketized features without a fault.
+     * memory: results[count], and counts[band_count] for the bucketized features without a fault.
      */
-    size_t (*survey_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
-    void (*survey)(sp_queue *queue, const sp_feature_job *jobs, size_t count, sp_survey *surveys,
-                   sp_band_count *counts, size_t band_count);
+    size_t (*check_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
+    void (*check_ids)(sp_queue *queue, const sp_feature_job *jobs, size_t count,
+                      sp_checked_ids *results, sp_band_count *counts, size_t band_count);
     /* Fills each band's list, keeping the ids' order, and skipping a list without ids. The
-     * workspace may have moved since the survey. */
-    size_t (*scatter_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
-    void (*scatter)(sp_queue *queue, const sp_feature_job *jobs, size_t count, const sp_list *lists,
-                    size_t band_count);
+     * workspace may have moved since the check. */
+    size_t (*bucketize_workspace)(const sp_device *device, const sp_feature_job *jobs,
+                                  size_t count);
+    void (*bucketize)(sp_queue *queue, const sp_feature_job *jobs, size_t count,
+                      const sp_list *lists, size_t band_count);
 
-    /* Writes every bag's record. */
+    /* Writes every bag's row of the matrix. */
     size_t (*pool_workspace)(const sp_lookup *lookups, size_t count);
     void (*pool)(sp_queue *queue, const sp_lookup *lookups, size_t count);
     /* Writes each whole bag from its parts, in order, times its scale. */
-    void (*combine)(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+    void (*combine)(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                     size_t part_count);
 
     /* The reverse: writes each whole bag, times its scale, and any winners to all its parts. */
-    void (*spread)(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+    void (*spread)(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                    size_t part_count);
-    /* Where id_values is set: each id's row dotted with its bag's record; 0 if it takes no part. */
+    /* Where id_values is set: each id's row dotted with its bag's gradient; 0 if it takes no part.
+     */
     void (*weight_gradients)(sp_queue *queue, const sp_lookup *lookups, size_t count);
     /* The first pass finishes the jobs without row_sums. The second, for the others, has the same
      * arguments and finds the workspace as the first left it. The workspace's size may depend on
-     * counts, widths and poolings, and on which arrays the lists have, but not on the records. */
-    size_t (*visit_workspace)(const sp_device *device, const sp_visit *jobs, size_t count,
-                              const sp_lookup *lookups);
-    void (*visit_rows)(sp_queue *queue, const sp_visit *jobs, size_t count,
-                       const sp_lookup *lookups, size_t lookup_count, bool second_pass);
+     * counts, widths and poolings, and on which arrays the lists have, but not on the matrices. */
+    size_t (*update_workspace)(const sp_device *device, const sp_row_update *jobs, size_t count,
+                               const sp_lookup *lookups);
+    void (*update_rows)(sp_queue *queue, const sp_row_update *jobs, size_t count,
+                        const sp_lookup *lookups, size_t lookup_count, bool second_pass);
     void (*update_dense)(sp_queue *queue, const sp_dense_update *jobs, size_t count);
 
     /* The kernels of dense layers for this queue, loaded on first use. */

@@ -12,7 +12,7 @@
 
 /* No row, position or slot. */
 #define SP_NONE UINT32_MAX
-/* The most ids or bags in one list, and in all the lookups of one visit_rows call. */
+/* The most ids or bags in one list, and in all the lookups of one update_rows call. */
 #define SP_MAX_IDS INT32_MAX
 /* A GPU pools a bag of more ids than this in pieces. */
 #define SP_LONG_BAG 256
@@ -33,7 +33,7 @@ typedef struct {
     float *weights;      /* [count], or NULL */
     uint32_t *positions; /* [count]: each id's position in its feature; NULL: its index here */
     uint32_t bags, count;
-    bool has_long_bag; /* a hint, from the survey */
+    bool has_long_bag; /* a hint, from check_ids */
 } sp_list;
 
 /* One row per bag: pooled values on the way out, gradients on the way back. */
@@ -41,7 +41,7 @@ typedef struct {
     float *values;
     uint32_t *winners; /* for max, or NULL: the position of each column's first maximum */
     int64_t stride, winner_stride;
-} sp_records;
+} sp_bag_matrix;
 
 /* The order of max: NaN is below every number, so that no way of cutting a bag changes its winner.
  */
@@ -60,7 +60,7 @@ typedef struct {
     float low, span;
 } sp_fill;
 
-/* ---- Route: survey, then scatter ---- */
+/* ---- Route: check_ids, then bucketize ---- */
 
 typedef enum { SP_BY_OFFSETS, SP_BY_LENGTHS, SP_BY_FIXED_LENGTH } sp_bag_form;
 
@@ -80,7 +80,7 @@ typedef struct {
     bool has_long_bag; /* only a device that needs this hint gives it */
     sp_input_fault fault;
     int64_t place, value;
-} sp_survey;
+} sp_checked_ids;
 
 typedef struct {
     uint32_t ids, bags; /* in a band, padding included; empty bags do not count */
@@ -110,17 +110,17 @@ typedef struct {
     uint32_t bands;
     uint32_t first_band; /* its place in the call's band counts and lists */
 
-    /* [bags + 1], written by survey: the bags' bounds, from 0. Unspecified where the survey finds
+    /* [bags + 1], written by check_ids: the bags' bounds, from 0. Unspecified where that finds
      * one id per bag, or the feature is unpooled. */
     uint32_t *offsets;
-    /* NULL, or [room] for a list that stays on this rank. If its ids fit, survey writes them here,
-     * and any weights: so they are read once, and need no scatter. */
+    /* NULL, or [room] for a list that stays on this rank. If its ids fit, check_ids writes them
+     * here, and any weights: so they are read only once. */
     uint32_t *own_ids;
     float *own_weights;
     uint32_t room;
 
-    /* The rest is for scatter alone. */
-    sp_survey survey;
+    /* The rest is for bucketize alone. */
+    sp_checked_ids checked;
     float *scales;    /* [bags], or NULL: 1 / the bag's ids that are not padding; 0 for none */
     sp_pick *picks;   /* [count] if bucketized */
     uint32_t *places; /* [count], or NULL: each bucketized id's index in its band's list */
@@ -133,7 +133,7 @@ typedef struct {
 typedef struct {
     sp_cell cell;
     sp_list list;
-    sp_records records;
+    sp_bag_matrix matrix;
     const float *scales; /* [bags], or NULL: multiplies each bag's sum, and its gradient */
     float *id_values;    /* [count], for weight_gradients */
     uint32_t first_row;
@@ -148,7 +148,7 @@ typedef struct {
  * of picks[offsets[b]] to picks[offsets[b + 1] - 1] that has a slot; NULL offsets: just picks[b].
  */
 typedef struct {
-    sp_records whole;
+    sp_bag_matrix whole;
     const float *scales; /* [bags], or NULL */
     const uint32_t *offsets;
     const sp_pick *picks;
@@ -188,31 +188,31 @@ typedef struct {
 } sp_rule;
 
 typedef enum {
-    /* Sums each row's gradient and applies the rule. An id's gradient is its bag's record, times
+    /* Sums each row's gradient and applies the rule. An id's gradient is that of its bag, times
      * its weight and its bag's scale; for max, in the columns whose winner is the id's position. */
-    SP_VISIT_UPDATE,
+    SP_APPLY_RULE,
     /* Writes that sum, unscaled, to its row of `dense`, and 1 to the last column. Other rows stay.
      */
-    SP_VISIT_ACCUMULATE,
-    /* Scales a row whose norm exceeds max_norm by max_norm / (norm + 1e-7). Reads no records. */
-    SP_VISIT_RENORM
-} sp_visit_action;
+    SP_ACCUMULATE,
+    /* Scales a row whose norm exceeds max_norm by max_norm / (norm + 1e-7). Reads no matrix. */
+    SP_RENORM
+} sp_row_action;
 
-/* Visits once each row that lookups[first_lookup] onward name. They all have this cell. Sums must
+/* Acts once on each row that lookups[first_lookup] onward name. They all have this cell. Sums must
  * not depend on timing or on the number of threads. */
 typedef struct {
     sp_cell cell;
-    sp_visit_action action;
+    sp_row_action action;
     uint32_t first_lookup, lookups;
     sp_rule rule;
     float max_norm, norm_type; /* norm_type may be INFINITY */
     float *dense;              /* [rows][width + 1] */
     /* NULL, or [min(rows, ids in the lookups)] where the row has columns in other cells. The first
-     * pass then changes nothing, and writes one number per visited row: the sum of g^2, the sum of
+     * pass then changes nothing, and writes one number per named row: the sum of g^2, the sum of
      * |w|^norm_type, or the largest |w|. The second reads the whole row's from the same place. The
      * device picks the places, from this job's rows, ids and padding alone. */
     float *row_sums;
-} sp_visit;
+} sp_row_update;
 
 /* Applies a rule to whole rows, from a dense gradient. */
 typedef struct {

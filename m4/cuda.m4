@@ -13,10 +13,10 @@ AC_ARG_VAR([NVCCFLAGS], [CUDA compiler flags])
 
 have_cuda=no
 have_nccl=no
-AS_IF([test "$with_cuda" != no && test "$with_mpi" != no], [SP_FIND_CUDA])
+AS_IF([test "$with_cuda" != no && test "$enable_runtime" != no], [SP_FIND_CUDA])
 AS_IF([test "$have_cuda" = yes && test "$with_nccl" != no], [SP_FIND_NCCL])
 AS_IF([test "$have_cuda" = no && test "${with_cuda:-no}" != no], [AC_MSG_ERROR(
-    [the CUDA module needs MPI, the cuBLAS headers, and a working nvcc of CUDA 12.5 or later. Name the toolkit with --with-cuda=DIR, or pass --without-cuda.])])
+    [the CUDA module needs the runtime, the cuBLAS headers, and a working nvcc of CUDA 12.5 or later. Name the toolkit with --with-cuda=DIR, or pass --without-cuda.])])
 AS_IF([test "$have_nccl" = no && test "${with_nccl:-no}" != no], [AC_MSG_ERROR(
     [NCCL needs CUDA, and the header of version 2.22 or later. Name it with --with-nccl=DIR, or pass --without-nccl.])])
 AC_MSG_NOTICE([CUDA module: $have_cuda; NCCL: $have_nccl])

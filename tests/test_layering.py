@@ -11,7 +11,6 @@ from pathlib import Path
 import commands
 from commands import SOURCE_DIR
 
-CIRCLE_FREE = ("base/", "sharders/", "planner/", "tools/")
 SOURCE = re.compile(r"([\w-]+)/[\w/-]+\.(?:c|h|cc|cpp|cu|cuh)\b")
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])(.+?)[">]', re.MULTILINE)
 
@@ -110,8 +109,7 @@ class Layering(unittest.TestCase):
                 self.assertNotRegex(header, heavy, file)
 
     def test_no_files_include_each_other(self) -> None:
-        edges = [(file, header) for file, header in EDGES if file.startswith(CIRCLE_FREE)]
-        self.assertEqual(find_circles(edges), [])
+        self.assertEqual(find_circles(EDGES), [])
 
     def test_a_circle_through_sources_is_found(self) -> None:
         edges = [("a.c", "a.h"), ("a.c", "b.h"), ("b.c", "c.h"), ("c.h", "a.h"), ("d.c", "a.h")]

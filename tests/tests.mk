@@ -18,8 +18,10 @@ EXTRA_DIST += \
 	tests/install/planner.c tests/install/runtime.c tests/install/structs.layout \
 	tests/install/test_install.py tests/install/test_layout.py
 
-if WITH_RUNTIME
+if WITH_MPI
 TESTS += tests/test_docs.py tests/test_hosts.py
+else
+AM_TESTS_ENVIRONMENT += export TEST_COMM=sockets;
 endif
 
 if HAVE_CMOCKA
@@ -29,7 +31,10 @@ libsupport_la_SOURCES = \
 	tests/support/folder.h tests/support/random.h tests/support/testing.c tests/support/testing.h
 
 if WITH_RUNTIME
-libsupport_la_SOURCES += tests/support/ranks.c tests/support/ranks.h
+libsupport_la_SOURCES += tests/support/ranks.c tests/support/ranks.h tests/support/sockets.c \
+	tests/support/sockets.h tests/support/weights.h
+libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) \
+	-DSP_BUILT_MPI_MODULE='"$(abs_top_builddir)/.libs/shardplan-mpi.so"'
 
 # With TEST_DEVICE=cuda, these run on that device.
 DEVICE_TESTS = tests/kernels/test_kernels tests/step/test_property tests/step/test_misuse \

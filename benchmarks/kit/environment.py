@@ -73,6 +73,7 @@ def kit_environment(scratch: Path, emulated: bool) -> dict[str, str]:
         "LD_LIBRARY_PATH": library_path(kit),
         "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
         "NCCL_DEBUG": os.environ.get("NCCL_DEBUG", "WARN"),
+        "SHARDPLAN_MPI_MODULE": f"{kit}/lib/shardplan-mpi.so",
         "SOURCE_DIR": f"{kit}/source",
         "TEST_DEVICE": "cuda",
         "OMP_WAIT_POLICY": "passive",

@@ -55,8 +55,8 @@ def build() -> None:
         sys.exit(f"gpu-kit: {BUILD} is not a configured build; run ./quickstart, or set BUILD_DIR")
     make = ["make", "-s", "-C", str(BUILD), f"-j{cores()}"]
     subprocess.run([*make, "Makefile"], check=True)
-    if not make_variable("DEVICE_TESTS"):
-        sys.exit(f"gpu-kit: {BUILD} lacks MPI or cmocka; `./quickstart test` sets up both")
+    if not all(map(make_variable, ["DEVICE_TESTS", "MPI_LIBS", "CBLAS_LIBS"])):
+        sys.exit(f"gpu-kit: {BUILD} lacks MPI, OpenBLAS or cmocka; run `./quickstart test`")
     products = make_variable("bin_PROGRAMS") + make_variable("lib_LTLIBRARIES")
     subprocess.run([*make, *products, "tests/emulator/emulated-cuda.la", *TESTS], check=True)
 

@@ -14,7 +14,8 @@
 extern "C" {
 #endif
 
-/* The ranks of a job. NULL stands for one rank alone, and needs no MPI_Init(). */
+/* The ranks of a job. NULL stands for one rank alone. It serves one thread at a time, together with
+ * all that is made on it. */
 typedef struct shardplan_comm shardplan_comm;
 /* This rank's shards and optimizer state. */
 typedef struct shardplan_runtime shardplan_runtime;
@@ -24,6 +25,32 @@ typedef struct shardplan_step shardplan_step;
 /* Every rank that a launcher such as mpirun started, or NULL where none did. Starts MPI if nobody
  * has; destroying the communicator then ends it. Collective. */
 shardplan_status shardplan_comm_world(shardplan_comm **out, shardplan_error **error);
+
+/* Host memory. */
+typedef struct {
+    void *data;
+    size_t bytes;
+} shardplan_span;
+
+/* The caller's own way between ranks, such as sockets or a PyTorch process group. Shared memory and
+ * NCCL are started through it. */
+typedef struct {
+    size_t size;
+    int rank, ranks;
+    const char *name; /* of the transport, for shardplan_runtime_describe(); NULL: "callbacks" */
+    void *context;
+    /* Sends send[r] to each rank r while it receives receive[r], and skips the empty ones. Both
+     * sides know each size, and a pair's messages keep their order. A rank with nothing to move
+     * makes no call. Gives NULL, or why it failed: also after waiting so many seconds. */
+    const char *(*all_to_all)(void *context, const shardplan_span *send,
+                              const shardplan_span *receive, double timeout_seconds);
+    void (*progress)(void *context); /* optional; called while a rank waits for its GPU */
+    void (*destroy)(void *context);  /* optional; called last, unless creating fails */
+} shardplan_comm_callbacks;
+
+/* Not collective. The struct is copied, but its name must outlive *out. */
+shardplan_status shardplan_comm_create(const shardplan_comm_callbacks *callbacks,
+                                       shardplan_comm **out, shardplan_error **error);
 void shardplan_comm_destroy(shardplan_comm *comm);
 int shardplan_comm_rank(const shardplan_comm *comm);
 int shardplan_comm_size(const shardplan_comm *comm);
@@ -40,7 +67,7 @@ typedef struct {
     uint64_t seed;          /* of the initial weights */
     int threads;            /* 0: OMP_NUM_THREADS, else this rank's share of its cores */
     int gpu;                /* CUDA device number; 0 without has_gpu: by the rank in its machine */
-    double timeout_seconds; /* for a silent peer of a GPU exchange; 0: 600 */
+    double timeout_seconds; /* for a silent peer; 0: 600 */
     /* Called during long work, such as filling, loading or saving tables. */
     void (*progress)(void *context, const char *what, int64_t done, int64_t total);
     void *progress_context;

@@ -25,7 +25,7 @@ static void fill_share(const void *context, size_t index, sp_share share)
     const bool is_zero = job->low == 0 && job->span == 0;
     for (int64_t row = rows.offset; row < rows.offset + rows.size; row++) {
         if (is_zero || row == job->padding)
-            memset(sp_row(&job->cell, (size_t)row), 0, sp_row_bytes(&job->cell));
+            memset(sp_row(&job->cell, (size_t)row), 0, job->cell.row_bytes);
         else
             fill_row(job, row);
     }
@@ -34,7 +34,7 @@ static void fill_share(const void *context, size_t index, sp_share share)
 static uint64_t fill_bytes(const void *context, size_t index)
 {
     const sp_cell *cell = &((const sp_fill *)context)[index].cell;
-    return cell->rows * sp_row_bytes(cell);
+    return cell->rows * (uint64_t)cell->row_bytes;
 }
 
 static void fill(sp_queue *queue, const sp_fill *jobs, size_t count)

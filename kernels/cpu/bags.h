@@ -21,19 +21,20 @@ static inline int64_t sp_index_at(const void *array, bool wide, size_t index)
     return wide ? ((const int64_t *)array)[index] : ((const int32_t *)array)[index];
 }
 
-/* A surveyed feature's bags, as they are routed. */
+/* A checked feature's bags, as they are routed. */
 typedef struct {
     const void *ids; /* from the first of them */
     const uint32_t *offsets;
     uint32_t bags;
 } sp_routed_bags;
 
-static inline sp_routed_bags sp_routed_bags_of(const sp_feature_job *job, const sp_survey *survey)
+static inline sp_routed_bags sp_routed_bags_of(const sp_feature_job *job,
+                                               const sp_checked_ids *checked)
 {
-    const size_t skipped = (size_t)survey->first * (job->wide_ids ? 8 : 4);
+    const size_t skipped = (size_t)checked->first * (job->wide_ids ? 8 : 4);
     return (sp_routed_bags){.ids = skipped ? (const char *)job->ids + skipped : job->ids,
-                            .offsets = job->unpooled || survey->one_per_bag ? NULL : job->offsets,
-                            .bags = job->unpooled ? survey->count : job->bags};
+                            .offsets = job->unpooled || checked->one_per_bag ? NULL : job->offsets,
+                            .bags = job->unpooled ? checked->count : job->bags};
 }
 
 /* A binary search without branches, since ids are random. */

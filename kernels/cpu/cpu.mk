@@ -5,11 +5,11 @@ libruntime_la_SOURCES += \
 
 # One source, built once per instruction set.
 CPU_KERNELS = \
-	kernels/cpu/arrays.c kernels/cpu/bags.h kernels/cpu/descend.c kernels/cpu/descend.h \
+	kernels/cpu/arrays.c kernels/cpu/bags.h kernels/cpu/fused_update.c kernels/cpu/fused_update.h \
 	kernels/cpu/gather.c kernels/cpu/gather.h kernels/cpu/gradients.c kernels/cpu/gradients.h \
 	kernels/cpu/isa.h kernels/cpu/kernels.c kernels/cpu/maximum.c kernels/cpu/maximum.h \
 	kernels/cpu/merge.c kernels/cpu/pool.c kernels/cpu/rules.c kernels/cpu/rules.h \
-	kernels/cpu/scatter.c kernels/cpu/survey.c kernels/cpu/vector.h kernels/cpu/visit.c
+	kernels/cpu/bucketize.c kernels/cpu/check_ids.c kernels/cpu/vector.h kernels/cpu/row_update.c
 
 noinst_LTLIBRARIES += libportable.la
 libportable_la_SOURCES = $(CPU_KERNELS) kernels/cpu/vector_portable.h

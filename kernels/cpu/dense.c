@@ -3,9 +3,9 @@
 #include "kernels/cpu/dense.h"
 
 #include "base/arithmetic.h"
+#include "base/library.h"
+#include "kernels/cpu/blas.h"
 
-#include <cblas.h>
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,20 +15,18 @@ enum {
     MAX_TILES = 64           /* OpenBLAS has buffers for a fixed number of callers at once */
 };
 
+#define BLAS_FUNCTIONS(each)                                                                       \
+    each(cblas_sgemm) each(openblas_get_num_threads) each(openblas_set_num_threads)
+
 /* Written once. */
 static struct {
-    __typeof__(cblas_sgemm) *sgemm;
-    int (*get_threads)(void);
-    void (*set_threads)(int);
+    BLAS_FUNCTIONS(SP_FUNCTION_POINTER)
     char failure[256];
 } blas;
 
 static void load_blas(void)
 {
-    void *library = dlopen(SP_CBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library || !(*(void **)&blas.sgemm = dlsym(library, "cblas_sgemm")) ||
-        !(*(void **)&blas.get_threads = dlsym(library, "openblas_get_num_threads")) ||
-        !(*(void **)&blas.set_threads = dlsym(library, "openblas_set_num_threads")))
+    if (!SP_FIND_FUNCTIONS(dlopen(SP_CBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL), &blas, BLAS_FUNCTIONS))
         (void)snprintf(blas.failure, sizeof blas.failure, "%s", dlerror());
 }
 
@@ -46,12 +44,13 @@ static void multiply_tile(const sp_gemm *job, sp_range rows, sp_range columns)
     }
     if (job->inner == 0)
         return;
-    blas.sgemm(CblasRowMajor, job->transpose_a ? CblasTrans : CblasNoTrans,
-               job->transpose_b ? CblasTrans : CblasNoTrans, (int)rows.size, (int)columns.size,
-               job->inner, 1, job->a + rows.offset * (job->transpose_a ? 1 : job->inner),
-               job->transpose_a ? job->rows : job->inner,
-               job->b + columns.offset * (job->transpose_b ? job->inner : 1),
-               job->transpose_b ? job->inner : job->columns, job->bias ? 1 : 0, out, job->columns);
+    blas.cblas_sgemm(
+        CblasRowMajor, job->transpose_a ? CblasTrans : CblasNoTrans,
+        job->transpose_b ? CblasTrans : CblasNoTrans, (int)rows.size, (int)columns.size, job->inner,
+        1, job->a + rows.offset * (job->transpose_a ? 1 : job->inner),
+        job->transpose_a ? job->rows : job->inner,
+        job->b + columns.offset * (job->transpose_b ? job->inner : 1),
+        job->transpose_b ? job->inner : job->columns, job->bias ? 1 : 0, out, job->columns);
 }
 
 /* The squarest tiles repack the least of the factors. */
@@ -76,13 +75,13 @@ static void gemm(sp_queue *queue, const sp_gemm *job)
     const int threads = SP_MIN(queue->device->threads, MAX_TILES);
     const int tiles = (int)SP_MIN(threads, work / MIN_TILE_WORK + 1);
     const int bands = choose_row_bands(job, tiles);
-    const int callers_threads = blas.get_threads();
-    blas.set_threads(1);
+    const int callers_threads = blas.openblas_get_num_threads();
+    blas.openblas_set_num_threads(1);
 #pragma omp parallel for num_threads(threads) if (tiles > 1)
     for (int tile = 0; tile < tiles; tile++)
         multiply_tile(job, sp_chunk(job->rows, bands, tile % bands),
                       sp_chunk(job->columns, tiles / bands, tile / bands));
-    blas.set_threads(callers_threads);
+    blas.openblas_set_num_threads(callers_threads);
 }
 
 shardplan_status sp_cpu_dense_ops(sp_queue *queue, const struct sp_dense_ops **out,

@@ -18,7 +18,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
                          panel p)
 {
     const sp_gather g = *from; /* a copy, as the stores could alias it */
-    const size_t element = sp_dtype_bytes(dtype), row_bytes = g.cell->width * element;
+    const size_t element = sp_value_bytes(dtype), row_bytes = g.cell->row_bytes;
     const size_t columns = plain ? vectors * SP_LANES : p.columns;
     const char *rows = (const char *)g.cell->weights + p.column * element;
     uint32_t i = sp_bag_start(g.offsets, p.first_bag);
@@ -71,7 +71,7 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
                           const sp_gather *from, panel p)
 {
     const sp_gather g = *from;
-    const size_t element = sp_dtype_bytes(dtype), row_bytes = g.cell->width * element;
+    const size_t element = sp_value_bytes(dtype), row_bytes = g.cell->row_bytes;
     const char *rows = (const char *)g.cell->weights + p.column * element;
     float *out = g.out + p.first_bag * g.stride + p.column;
     for (uint32_t i = p.first_bag; i < p.end_bag; i++, out += g.stride) {
@@ -105,9 +105,9 @@ void SP_ISA(sp_sum_bags)(const sp_gather *gather)
     const sp_cell *cell = gather->cell;
     const uint32_t first_id = sp_bag_start(gather->offsets, gather->first_bag);
     const uint32_t end_id = sp_bag_start(gather->offsets, gather->end_bag);
-    panel p = {.ahead = sp_rows_ahead(sp_row_bytes(cell)), .last_id = end_id - 1};
+    panel p = {.ahead = sp_rows_ahead(cell->row_bytes), .last_id = end_id - 1};
     for (uint32_t i = first_id; i < SP_MIN(first_id + p.ahead, end_id); i++)
-        sp_prefetch(sp_row(cell, gather->ids[i]), sp_row_bytes(cell));
+        sp_prefetch(sp_row(cell, gather->ids[i]), cell->row_bytes);
 
     const bool copies = !gather->offsets && !gather->weights && !gather->scales;
     const uint32_t bags = gather->end_bag - gather->first_bag;

@@ -1,7 +1,7 @@
 #include "kernels/cpu/gradients.h"
 
 typedef struct {
-    const sp_sorted_visit *visit;
+    const sp_sorted_ids *sorted;
     const uint32_t *starts;
     size_t runs, width;
     float *out;
@@ -11,14 +11,14 @@ typedef struct {
 SP_INLINE void sum_panel(size_t vectors, const run_sums *from, size_t column, size_t columns)
 {
     const run_sums r = *from; /* copies, as the stores could alias them */
-    const sp_sorted_visit visit = *r.visit;
+    const sp_sorted_ids sorted = *r.sorted;
     for (size_t run = 0; run < r.runs; run++) {
         float *out = r.out + run * r.width + column;
         sp_vector sums[SP_PANEL_VECTORS];
         SP_EACH_VECTOR (v, vectors)
             sums[v] = r.resumes ? sp_load(out + v * SP_LANES, sp_panel_lanes(v, vectors, columns))
                                 : (sp_vector){0};
-        sp_add_terms(vectors, &visit, r.starts[run], r.starts[run + 1], column, columns, sums);
+        sp_add_terms(vectors, &sorted, r.starts[run], r.starts[run + 1], column, columns, sums);
         SP_EACH_VECTOR (v, vectors)
             sp_store(out + v * SP_LANES, sums[v], sp_panel_lanes(v, vectors, columns));
     }
@@ -27,11 +27,11 @@ SP_INLINE void sum_panel(size_t vectors, const run_sums *from, size_t column, si
 SP_INLINE void prefetch_won_term(const run_sums *r, size_t i)
 {
     const size_t bytes = r->width * sizeof(float);
-    const size_t later = SP_MIN(i + sp_rows_ahead(2 * bytes), (size_t)r->visit->count - 1);
-    const uint32_t term = (uint32_t)r->visit->ids[later];
-    sp_prefetch(r->visit->terms[term].gradient, bytes);
-    if (r->visit->winners[term])
-        sp_prefetch(r->visit->winners[term], bytes);
+    const size_t later = SP_MIN(i + sp_rows_ahead(2 * bytes), (size_t)r->sorted->count - 1);
+    const uint32_t term = (uint32_t)r->sorted->ids[later];
+    sp_prefetch(r->sorted->terms[term].gradient, bytes);
+    if (r->sorted->winners[term])
+        sp_prefetch(r->sorted->winners[term], bytes);
 }
 
 /* For max: an id's gradient counts in the columns that it won. */
@@ -43,8 +43,8 @@ static void sum_won_columns(const run_sums *r)
         float *out = r->out + run * r->width;
         for (size_t i = r->starts[run]; i < r->starts[run + 1]; i++) {
             prefetch_won_term(r, i);
-            const sp_term term = r->visit->terms[(uint32_t)r->visit->ids[i]];
-            const uint32_t *winners = r->visit->winners[(uint32_t)r->visit->ids[i]];
+            const sp_term term = r->sorted->terms[(uint32_t)r->sorted->ids[i]];
+            const uint32_t *winners = r->sorted->winners[(uint32_t)r->sorted->ids[i]];
             for (size_t c = 0; c < r->width; c += SP_LANES) {
                 const unsigned lanes = sp_lanes_at(c, r->width);
                 sp_vector g = sp_load(term.gradient + c, lanes) * term.scale;
@@ -59,7 +59,7 @@ static void sum_won_columns(const run_sums *r)
 
 static void sum_terms(const run_sums *r)
 {
-    if (r->visit->winners) {
+    if (r->sorted->winners) {
         sum_won_columns(r);
         return;
     }
@@ -69,7 +69,7 @@ static void sum_terms(const run_sums *r)
     }
 }
 
-static void sum_long_run(const sp_sorted_visit *visit, size_t width, uint32_t start, uint32_t end,
+static void sum_long_run(const sp_sorted_ids *sorted, size_t width, uint32_t start, uint32_t end,
                          float *out)
 {
     memset(out, 0, width * sizeof *out);
@@ -77,30 +77,30 @@ static void sum_long_run(const sp_sorted_visit *visit, size_t width, uint32_t st
         const uint32_t block = start / SP_BLOCK_IDS;
         const uint32_t bounds[] = {start, SP_MIN((block + 1) * SP_BLOCK_IDS, end)};
         if (bounds[1] - bounds[0] == SP_BLOCK_IDS) {
-            const float *sum = visit->block_sums + block * width;
+            const float *sum = sorted->block_sums + block * width;
 #pragma omp simd
             for (size_t c = 0; c < width; c++)
                 out[c] += sum[c];
         } else {
-            sum_terms(&(run_sums){visit, bounds, 1, width, out, true});
+            sum_terms(&(run_sums){sorted, bounds, 1, width, out, true});
         }
         start = bounds[1];
     }
 }
 
-void SP_ISA(sp_sum_runs)(const sp_sorted_visit *visit, size_t width, const uint32_t *starts,
+void SP_ISA(sp_sum_runs)(const sp_sorted_ids *sorted, size_t width, const uint32_t *starts,
                          size_t runs, float *out)
 {
     if (starts[runs] - starts[runs - 1] >= SP_BLOCK_IDS) {
         runs--;
-        sum_long_run(visit, width, starts[runs], starts[runs + 1], out + runs * width);
+        sum_long_run(sorted, width, starts[runs], starts[runs + 1], out + runs * width);
     }
-    sum_terms(&(run_sums){visit, starts, runs, width, out, false});
+    sum_terms(&(run_sums){sorted, starts, runs, width, out, false});
 }
 
-void SP_ISA(sp_sum_block)(const sp_sorted_visit *visit, size_t width, uint32_t block)
+void SP_ISA(sp_sum_block)(const sp_sorted_ids *sorted, size_t width, uint32_t block)
 {
     const uint32_t bounds[] = {block * SP_BLOCK_IDS, (block + 1) * SP_BLOCK_IDS};
-    if (sp_one_row_fills(visit, block))
-        sum_terms(&(run_sums){visit, bounds, 1, width, visit->block_sums + block * width, false});
+    if (sp_one_row_fills(sorted, block))
+        sum_terms(&(run_sums){sorted, bounds, 1, width, sorted->block_sums + block * width, false});
 }

@@ -7,21 +7,21 @@
 
 /* Run k is ids starts[k] to starts[k + 1], and its sum goes to row k of out[runs][width]. Only the
  * last run may reach past its block. */
-void SP_ISA(sp_sum_runs)(const sp_sorted_visit *visit, size_t width, const uint32_t *starts,
+void SP_ISA(sp_sum_runs)(const sp_sorted_ids *sorted, size_t width, const uint32_t *starts,
                          size_t runs, float *out);
 
 /* Sets a block's entry in block_sums, if one row fills it. sp_sum_runs() needs those. */
-void SP_ISA(sp_sum_block)(const sp_sorted_visit *visit, size_t width, uint32_t block);
+void SP_ISA(sp_sum_block)(const sp_sorted_ids *sorted, size_t width, uint32_t block);
 
 /* Adds a panel of the gradients of ids `start` to `end` to sums[vectors]. */
-SP_INLINE void sp_add_terms(size_t vectors, const sp_sorted_visit *visit, size_t start, size_t end,
+SP_INLINE void sp_add_terms(size_t vectors, const sp_sorted_ids *sorted, size_t start, size_t end,
                             size_t column, size_t columns, sp_vector *sums)
 {
     const size_t ahead = SP_MIN(6144 / (vectors * sizeof(sp_vector)), (size_t)48);
     for (size_t i = start; i < end; i++) {
-        const sp_sorted_id later = visit->ids[SP_MIN(i + ahead, (size_t)visit->count - 1)];
-        sp_prefetch_panel(visit->terms[(uint32_t)later].gradient + column, vectors, sizeof(float));
-        const sp_term *term = &visit->terms[(uint32_t)visit->ids[i]];
+        const sp_sorted_id later = sorted->ids[SP_MIN(i + ahead, (size_t)sorted->count - 1)];
+        sp_prefetch_panel(sorted->terms[(uint32_t)later].gradient + column, vectors, sizeof(float));
+        const sp_term *term = &sorted->terms[(uint32_t)sorted->ids[i]];
         const float *gradient = term->gradient + column;
         const sp_vector scale = sp_broadcast(term->scale);
         SP_EACH_VECTOR (v, vectors)
@@ -31,10 +31,10 @@ SP_INLINE void sp_add_terms(size_t vectors, const sp_sorted_visit *visit, size_t
     }
 }
 
-static inline bool sp_one_row_fills(const sp_sorted_visit *visit, uint32_t block)
+static inline bool sp_one_row_fills(const sp_sorted_ids *sorted, uint32_t block)
 {
     const size_t first = (size_t)block * SP_BLOCK_IDS, last = first + SP_BLOCK_IDS - 1;
-    return last < visit->count && sp_row_of(visit->ids[first]) == sp_row_of(visit->ids[last]);
+    return last < sorted->count && sp_row_of(sorted->ids[first]) == sp_row_of(sorted->ids[last]);
 }
 
 #endif

@@ -16,26 +16,21 @@
 #endif
 
 void SP_ISA(sp_use_array_kernels)(sp_device_ops *ops);
-void SP_ISA(sp_use_survey_kernel)(sp_device_ops *ops);
-void SP_ISA(sp_use_scatter_kernel)(sp_device_ops *ops);
+void SP_ISA(sp_use_check_kernel)(sp_device_ops *ops);
+void SP_ISA(sp_use_bucketize_kernel)(sp_device_ops *ops);
 void SP_ISA(sp_use_pool_kernels)(sp_device_ops *ops);
 void SP_ISA(sp_use_merge_kernels)(sp_device_ops *ops);
-void SP_ISA(sp_use_visit_kernels)(sp_device_ops *ops);
-
-SP_INLINE size_t sp_row_bytes(const sp_cell *cell)
-{
-    return cell->width * sp_dtype_bytes(cell->dtype);
-}
+void SP_ISA(sp_use_update_kernels)(sp_device_ops *ops);
 
 /* Whether no row lies in more cache lines than it must. */
 SP_INLINE bool sp_has_aligned_rows(const sp_cell *cell)
 {
-    return sp_row_bytes(cell) % SP_LINE_BYTES == 0 || SP_LINE_BYTES % sp_row_bytes(cell) == 0;
+    return cell->row_bytes % SP_LINE_BYTES == 0 || SP_LINE_BYTES % cell->row_bytes == 0;
 }
 
 SP_INLINE char *sp_row(const sp_cell *cell, size_t row)
 {
-    return (char *)cell->weights + row * sp_row_bytes(cell);
+    return (char *)cell->weights + row * cell->row_bytes;
 }
 
 #endif

@@ -5,9 +5,9 @@
 void SP_ISA(sp_use_kernels)(sp_device_ops *ops)
 {
     SP_ISA(sp_use_array_kernels)(ops);
-    SP_ISA(sp_use_survey_kernel)(ops);
-    SP_ISA(sp_use_scatter_kernel)(ops);
+    SP_ISA(sp_use_check_kernel)(ops);
+    SP_ISA(sp_use_bucketize_kernel)(ops);
     SP_ISA(sp_use_pool_kernels)(ops);
     SP_ISA(sp_use_merge_kernels)(ops);
-    SP_ISA(sp_use_visit_kernels)(ops);
+    SP_ISA(sp_use_update_kernels)(ops);
 }

@@ -10,7 +10,7 @@ typedef struct {
 SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup *lookup, panel p)
 {
     const sp_lookup l = *lookup; /* a copy, as the stores could alias it */
-    const size_t element = sp_dtype_bytes(dtype), row_bytes = l.cell.width * element;
+    const size_t element = sp_value_bytes(dtype), row_bytes = l.cell.row_bytes;
     const char *rows = (const char *)l.cell.weights + p.column * element;
     const uint32_t ahead = sp_rows_ahead(p.columns * element);
     uint32_t i = sp_bag_start(l.list.offsets, (size_t)p.bags.offset);
@@ -42,7 +42,7 @@ SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup 
             }
             is_first = (sp_int_vector){0};
         }
-        const sp_records *out = &l.records;
+        const sp_bag_matrix *out = &l.matrix;
         sp_store_panel(vectors, out->values + bag * out->stride + p.column, out->stride, best,
                        p.columns);
         if (out->winners)

@@ -7,30 +7,30 @@ enum { BAGS_PER_ROUND = 8 };
 
 typedef struct {
     const sp_merge *jobs;
-    const sp_records *parts;
+    const sp_bag_matrix *parts;
     bool streams;
 } merge_call;
 
 typedef struct {
     float *values;
     uint32_t *winners;
-} record;
+} slot;
 
-SP_INLINE record record_at(const sp_records *records, int64_t row)
+SP_INLINE slot bag_row(const sp_bag_matrix *matrix, int64_t row)
 {
-    return (record){records->values + row * records->stride,
-                    records->winners ? records->winners + row * records->winner_stride : NULL};
+    return (slot){matrix->values + row * matrix->stride,
+                  matrix->winners ? matrix->winners + row * matrix->winner_stride : NULL};
 }
 
 /* Walks the partial bags of one bag. */
 typedef struct {
-    const sp_records *parts;
+    const sp_bag_matrix *parts;
     const sp_pick *picks;
     int64_t bag;
     uint32_t next, end;
 } part_walk;
 
-SP_INLINE part_walk walk_parts(const sp_merge *job, const sp_records *parts, int64_t bag)
+SP_INLINE part_walk walk_parts(const sp_merge *job, const sp_bag_matrix *parts, int64_t bag)
 {
     part_walk walk = {parts + job->first_part, job->picks, bag, 0, job->parts};
     if (job->picks) {
@@ -40,27 +40,27 @@ SP_INLINE part_walk walk_parts(const sp_merge *job, const sp_records *parts, int
     return walk;
 }
 
-SP_INLINE bool next_part(part_walk *walk, record *part)
+SP_INLINE bool next_part(part_walk *walk, slot *part)
 {
     while (walk->next < walk->end) {
         const uint32_t i = walk->next++;
         const sp_pick pick = walk->picks ? walk->picks[i] : (sp_pick){i, (uint32_t)walk->bag};
         if (pick.slot != SP_NONE) {
-            *part = record_at(&walk->parts[pick.band], pick.slot);
+            *part = bag_row(&walk->parts[pick.band], pick.slot);
             return true;
         }
     }
     return false;
 }
 
-static void max_parts(part_walk all, size_t width, record out)
+static void max_parts(part_walk all, size_t width, slot out)
 {
     const sp_bit_vector none = ~(sp_bit_vector){0};
     for (size_t c = 0; c < width; c += SP_LANES) {
         const unsigned lanes = sp_lanes_at(c, width);
         sp_vector best = {0};
         sp_bit_vector winner = none;
-        record part;
+        slot part;
         for (part_walk walk = all; next_part(&walk, &part);) {
             const sp_vector value = sp_load(part.values + c, lanes);
             const sp_bit_vector position =
@@ -79,7 +79,7 @@ static void max_parts(part_walk all, size_t width, record out)
 
 typedef struct {
     const sp_merge *job;
-    const sp_records *parts;
+    const sp_bag_matrix *parts;
     int64_t first_bag, end_bag;
     size_t column, columns;
 } panel;
@@ -94,7 +94,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
         sp_vector sums[SP_PANEL_VECTORS];
         SP_EACH_VECTOR (v, vectors)
             sums[v] = (sp_vector){0};
-        record part;
+        slot part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             const float *row = part.values + p.column;
             sp_prefetch_panel(sp_bytes_after(row, SP_LIST_BYTES_AHEAD), vectors, sizeof *row);
@@ -127,7 +127,7 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
         sp_prefetch_panel(sp_bytes_after(whole, ahead), vectors, sizeof *whole);
         if (!streams)
             sp_prefetch_line(sp_bytes_after(whole + columns - 1, ahead));
-        record part;
+        slot part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             SP_EACH_VECTOR (v, vectors) {
                 const unsigned lanes = sp_panel_lanes(v, vectors, columns);
@@ -151,7 +151,7 @@ SP_INLINE void merge_panel(size_t vectors, bool spreads, bool streams, panel p)
 }
 
 SP_INLINE void merge_panels(bool spreads, bool streams, const sp_merge *job,
-                            const sp_records *parts, sp_range bags)
+                            const sp_bag_matrix *parts, sp_range bags)
 {
     const int64_t end = bags.offset + bags.size;
     const int64_t round = sp_panel_columns(job->width) < job->width ? BAGS_PER_ROUND : bags.size;
@@ -180,11 +180,11 @@ static void combine_share(const void *context, size_t index, sp_share share)
                          sp_fills_lines(job->whole.values, job->whole.stride, job->width),
                      job, call->parts, bags);
     for (int64_t bag = bags.offset; job->is_max && bag < bags.offset + bags.size; bag++)
-        max_parts(walk_parts(job, call->parts, bag), job->width, record_at(&job->whole, bag));
+        max_parts(walk_parts(job, call->parts, bag), job->width, bag_row(&job->whole, bag));
 }
 
 /* The processor fills only a few lines at once, so many parts need rows of whole lines. */
-static bool can_stream_parts(const sp_merge *job, const sp_records *parts)
+static bool can_stream_parts(const sp_merge *job, const sp_bag_matrix *parts)
 {
     bool can = job->parts <= 2 || job->width * sizeof(float) % SP_LINE_BYTES == 0;
     for (uint32_t i = job->first_part; can && i < job->first_part + job->parts; i++)
@@ -199,10 +199,10 @@ static void spread_share(const void *context, size_t index, sp_share share)
     const sp_range bags = sp_share_of(share, job->bags);
     merge_panels(true, call->streams && can_stream_parts(job, call->parts), job, call->parts, bags);
     for (int64_t bag = bags.offset; job->whole.winners && bag < bags.offset + bags.size; bag++) {
-        record part;
+        slot part;
         for (part_walk walk = walk_parts(job, call->parts, bag); next_part(&walk, &part);) {
             if (part.winners)
-                memcpy(part.winners, record_at(&job->whole, bag).winners,
+                memcpy(part.winners, bag_row(&job->whole, bag).winners,
                        job->width * sizeof *part.winners);
         }
     }
@@ -214,7 +214,7 @@ static uint64_t merge_bytes(const void *context, size_t index)
     return job->bags * (uint64_t)job->width * sizeof(float) * (job->picks ? 2 : 1 + job->parts);
 }
 
-static void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+static void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                   void (*run)(const void *, size_t, sp_share))
 {
     uint64_t written = 0;
@@ -225,14 +225,14 @@ static void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_
                  queue->device->threads);
 }
 
-static void combine(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+static void combine(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                     size_t part_count)
 {
     (void)part_count;
     merge(queue, jobs, count, parts, combine_share);
 }
 
-static void spread(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+static void spread(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                    size_t part_count)
 {
     (void)part_count;

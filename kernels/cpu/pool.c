@@ -76,7 +76,7 @@ static __attribute__((noinline)) void sum_filtered(const sp_lookup *lookup, cons
 
 static void sum_bags(const sp_lookup *lookup, sp_range bags, bool streams)
 {
-    const sp_records *out = &lookup->records;
+    const sp_bag_matrix *out = &lookup->matrix;
     const sp_gather all = {.cell = &lookup->cell,
                            .ids = lookup->list.ids,
                            .offsets = lookup->list.offsets,
@@ -101,7 +101,7 @@ SP_INLINE void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahea
         lookup->list.ids[SP_MIN(i + ahead, lookup->list.count - 1)] - lookup->first_row;
     sp_prefetch_list(lookup->list.ids + i);
     if (row < lookup->cell.rows)
-        sp_prefetch(sp_row(&lookup->cell, row), sp_row_bytes(&lookup->cell));
+        sp_prefetch(sp_row(&lookup->cell, row), lookup->cell.row_bytes);
 }
 
 static void pool_share(const void *context, size_t index, sp_share share)
@@ -118,7 +118,7 @@ static void pool_share(const void *context, size_t index, sp_share share)
 static uint64_t lookup_bytes(const void *context, size_t index)
 {
     const sp_lookup *lookup = &((const pool_call *)context)->lookups[index];
-    return lookup->list.count * (uint64_t)SP_MAX(sp_row_bytes(&lookup->cell), SP_LINE_BYTES) +
+    return lookup->list.count * (uint64_t)SP_MAX(lookup->cell.row_bytes, SP_LINE_BYTES) +
            lookup->list.bags * (uint64_t)lookup->cell.width * sizeof(float);
 }
 
@@ -153,9 +153,9 @@ static void dot_share(const void *context, size_t index, sp_share share)
     const sp_lookup *lookup = &((const pool_call *)context)->lookups[index];
     const sp_list *list = &lookup->list;
     const sp_range bags = sp_share_of(share, list->bags);
-    const uint32_t ahead = sp_rows_ahead(sp_row_bytes(&lookup->cell));
+    const uint32_t ahead = sp_rows_ahead(lookup->cell.row_bytes);
     for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
-        const float *gradient = lookup->records.values + bag * lookup->records.stride;
+        const float *gradient = lookup->matrix.values + bag * lookup->matrix.stride;
         const uint32_t end = sp_bag_start(list->offsets, (size_t)bag + 1);
         for (uint32_t i = sp_bag_start(list->offsets, (size_t)bag); i < end; i++) {
             const uint32_t row = list->ids[i] - lookup->first_row;

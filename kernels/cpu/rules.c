@@ -17,13 +17,12 @@ float SP_ISA(sp_sum_of_squares)(const float *gradient, size_t width, float scale
 
 SP_INLINE void prefetch_row(const sp_cell *cell, shardplan_optimizer_type type, size_t row)
 {
-    sp_prefetch(sp_row(cell, row), sp_row_bytes(cell));
-    if (type == SHARDPLAN_ROWWISE_ADAGRAD)
-        sp_prefetch_line(cell->state[0] + row);
-    if (type == SHARDPLAN_ADAGRAD || type == SHARDPLAN_ADAM)
-        sp_prefetch(cell->state[0] + row * cell->width, cell->width * sizeof(float));
-    if (type == SHARDPLAN_ADAM)
-        sp_prefetch(cell->state[1] + row * cell->width, cell->width * sizeof(float));
+    sp_prefetch(sp_row(cell, row), cell->row_bytes);
+    const sp_state_shape shape = sp_state_shape_of(type);
+    for (int s = 0; s < shape.element_states; s++)
+        sp_prefetch(cell->state[s] + row * cell->width, cell->width * sizeof(float));
+    if (shape.has_row_state)
+        sp_prefetch_line(cell->state[shape.element_states] + row);
 }
 
 void SP_ISA(sp_prefetch_row)(const sp_cell *cell, const sp_rule *rule, uint32_t row)
@@ -35,12 +34,17 @@ void SP_ISA(sp_prefetch_row)(const sp_cell *cell, const sp_rule *rule, uint32_t 
 SP_INLINE sp_vector direction(shardplan_optimizer_type type, const sp_cell *cell,
                               const sp_rule *rule, size_t at, sp_vector g, unsigned lanes)
 {
-    if (type == SHARDPLAN_ADAGRAD) {
+    switch (type) {
+    case SHARDPLAN_NO_OPTIMIZER:
+    case SHARDPLAN_SGD:
+    case SHARDPLAN_ROWWISE_ADAGRAD:
+        break;
+    case SHARDPLAN_ADAGRAD: {
         const sp_vector sum = sp_multiply_add(g, g, sp_load(cell->state[0] + at, lanes));
         sp_store(cell->state[0] + at, sum, lanes);
         return g / (sp_square_root(sum) + rule->eps);
     }
-    if (type == SHARDPLAN_ADAM) {
+    case SHARDPLAN_ADAM: {
         sp_vector m = sp_load(cell->state[0] + at, lanes), v = sp_load(cell->state[1] + at, lanes);
         m += (g - m) * rule->decay1;
         v += (g * g - v) * rule->decay2;
@@ -48,18 +52,19 @@ SP_INLINE sp_vector direction(shardplan_optimizer_type type, const sp_cell *cell
         sp_store(cell->state[1] + at, v, lanes);
         return m / (sp_square_root(v) + rule->eps);
     }
+    }
     return g;
 }
 
 SP_INLINE void update_vector(shardplan_optimizer_type type, const sp_cell *cell,
-                             const sp_rule *rule, size_t at, const float *gradient, float rate,
-                             unsigned lanes)
+                             const sp_rule *rule, size_t row, size_t column, const float *gradient,
+                             float rate, unsigned lanes)
 {
-    const sp_vector g = sp_load(gradient, lanes) * rule->scale;
-    const sp_vector w = sp_load_stored(cell->weights, cell->dtype, at, lanes);
-    sp_store_stored(
-        cell->weights, cell->dtype, at,
-        sp_multiply_add(direction(type, cell, rule, at, g, lanes), sp_broadcast(-rate), w), lanes);
+    const sp_vector g = sp_load(gradient + column, lanes) * rule->scale;
+    const sp_vector w = sp_load_stored(sp_row(cell, row), cell->dtype, column, lanes);
+    const sp_vector step = direction(type, cell, rule, row * cell->width + column, g, lanes);
+    sp_store_stored(sp_row(cell, row), cell->dtype, column,
+                    sp_multiply_add(step, sp_broadcast(-rate), w), lanes);
 }
 
 SP_INLINE void apply(shardplan_dtype dtype, shardplan_optimizer_type type, const sp_cell *to,
@@ -70,38 +75,44 @@ SP_INLINE void apply(shardplan_dtype dtype, shardplan_optimizer_type type, const
     const sp_rule rule = *by;
     const sp_row_batch batch = *rows;
     cell.dtype = dtype;
-    const size_t ahead = sp_rows_ahead(sp_row_bytes(&cell)),
-                 whole = cell.width / SP_LANES * SP_LANES;
+    const size_t ahead = sp_rows_ahead(cell.row_bytes), whole = cell.width / SP_LANES * SP_LANES;
     for (size_t k = 0; k < batch.count; k++) {
         const size_t row = batch.rows[k];
         const float *gradient = batch.gradients + k * batch.stride;
         if (k + ahead < batch.known)
             prefetch_row(&cell, type, batch.rows[k + ahead]);
         float rate = rule.rate;
-        if (type == SHARDPLAN_ROWWISE_ADAGRAD) {
+        if (sp_state_shape_of(type).has_row_state) {
             const float squares =
                 batch.squares ? batch.squares[k] : sum_of_squares(gradient, cell.width, rule.scale);
-            rate = sp_rowwise_rate(&rule, &cell.state[0][row], squares);
+            rate = sp_rowwise_rate(&rule, &cell.state[sp_state_shape_of(type).element_states][row],
+                                   squares);
         }
         for (size_t c = 0; c < whole; c += SP_LANES)
-            update_vector(type, &cell, &rule, row * cell.width + c, gradient + c, rate, SP_LANES);
+            update_vector(type, &cell, &rule, row, c, gradient, rate, SP_LANES);
         if (whole < cell.width)
-            update_vector(type, &cell, &rule, row * cell.width + whole, gradient + whole, rate,
-                          cell.width % SP_LANES);
+            update_vector(type, &cell, &rule, row, whole, gradient, rate, cell.width % SP_LANES);
     }
 }
 
 SP_INLINE void apply_to_stored(shardplan_dtype dtype, const sp_cell *cell, const sp_rule *rule,
                                const sp_row_batch *batch)
 {
-    if (rule->type == SHARDPLAN_SGD)
+    switch (rule->type) {
+    case SHARDPLAN_NO_OPTIMIZER:
+        break;
+    case SHARDPLAN_SGD:
         apply(dtype, SHARDPLAN_SGD, cell, rule, batch);
-    else if (rule->type == SHARDPLAN_ADAGRAD)
+        break;
+    case SHARDPLAN_ADAGRAD:
         apply(dtype, SHARDPLAN_ADAGRAD, cell, rule, batch);
-    else if (rule->type == SHARDPLAN_ROWWISE_ADAGRAD)
+        break;
+    case SHARDPLAN_ROWWISE_ADAGRAD:
         apply(dtype, SHARDPLAN_ROWWISE_ADAGRAD, cell, rule, batch);
-    else if (rule->type == SHARDPLAN_ADAM)
+        break;
+    case SHARDPLAN_ADAM:
         apply(dtype, SHARDPLAN_ADAM, cell, rule, batch);
+    }
 }
 
 void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch)

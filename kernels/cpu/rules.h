@@ -4,6 +4,29 @@
 
 #include "kernels/cpu/isa.h"
 
+/* A rule has so many state arrays with a number per element, and then perhaps one with a number per
+ * row. Without the former, it steps along the gradient itself. */
+typedef struct {
+    int element_states;
+    bool has_row_state;
+} sp_state_shape;
+
+SP_INLINE sp_state_shape sp_state_shape_of(shardplan_optimizer_type type)
+{
+    switch (type) {
+    case SHARDPLAN_NO_OPTIMIZER:
+    case SHARDPLAN_SGD:
+        return (sp_state_shape){0, false};
+    case SHARDPLAN_ADAGRAD:
+        return (sp_state_shape){1, false};
+    case SHARDPLAN_ROWWISE_ADAGRAD:
+        return (sp_state_shape){0, true};
+    case SHARDPLAN_ADAM:
+        return (sp_state_shape){2, false};
+    }
+    __builtin_unreachable();
+}
+
 typedef struct {
     const uint32_t *rows;
     size_t count;

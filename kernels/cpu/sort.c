@@ -10,29 +10,29 @@ enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4, PENDING_IDS = 512 };
 static void write_terms(const sp_lookup *lookup, sp_term *terms, const uint32_t **winners)
 {
     const sp_list list = lookup->list;
-    const sp_records records = lookup->records;
+    const sp_bag_matrix matrix = lookup->matrix;
     const float *scales = lookup->scales;
     const bool per_id = sp_has_term_per_id(lookup);
     if (!per_id && !winners) {
         for (uint32_t bag = 0; bag < list.bags; bag++)
             terms[bag] =
-                (sp_term){records.values + bag * records.stride, scales ? scales[bag] : 1, 0};
+                (sp_term){matrix.values + bag * matrix.stride, scales ? scales[bag] : 1, 0};
         return;
     }
     for (uint32_t bag = 0, t = 0; bag < list.bags; bag++) {
         const float scale = scales ? scales[bag] : 1;
         for (const uint32_t end = per_id ? sp_bag_start(list.offsets, bag + 1) : bag + 1; t < end;
              t++) {
-            terms[t] = (sp_term){.gradient = records.values + bag * records.stride,
+            terms[t] = (sp_term){.gradient = matrix.values + bag * matrix.stride,
                                  .scale = list.weights ? list.weights[t] * scale : scale,
                                  .position = per_id && list.positions ? list.positions[t] : t};
             if (winners)
-                winners[t] = lookup->is_max ? records.winners + bag * records.winner_stride : NULL;
+                winners[t] = lookup->is_max ? matrix.winners + bag * matrix.winner_stride : NULL;
         }
     }
 }
 
-/* A share of a large visit sorts a range of its rows, into the place where a whole sort would put
+/* A share of a large job sorts a range of its rows, into the place where a whole sort would put
  * them. */
 typedef struct {
     uint32_t first_row, rows;
@@ -126,7 +126,7 @@ static void sort_by_digit(const sp_sorted_id *from, sp_sorted_id *to, size_t cou
     }
 }
 
-void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visit *visit,
+void sp_sort_share(const sp_row_update *job, const sp_lookup *lookups, sp_sorted_ids *sorted,
                    sp_share share)
 {
     lookups += job->first_lookup;
@@ -134,18 +134,18 @@ void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visi
     const row_range range = {(uint32_t)rows.offset, (uint32_t)rows.size};
     const uint32_t before = count_within(lookups, job->lookups, (row_range){0, range.first_row});
 
-    /* Least significant digit first, with fewer counters than ids, and ending in visit->ids. */
+    /* Least significant digit first, with fewer counters than ids, and ending in sorted->ids. */
     const unsigned bits = range.rows ? bit_length(range.rows - 1) : 0;
     const unsigned most =
-        SP_MIN(SP_MAX(bit_length(visit->listed / 2), LEAST_DIGIT_BITS), MOST_DIGIT_BITS);
+        SP_MIN(SP_MAX(bit_length(sorted->listed / 2), LEAST_DIGIT_BITS), MOST_DIGIT_BITS);
     const unsigned passes = (bits + most - 1) / most;
-    sp_sorted_id *const buffers[] = {visit->ids + before, visit->spare + before};
+    sp_sorted_id *const buffers[] = {sorted->ids + before, sorted->spare + before};
     sp_sorted_id *end = buffers[passes % 2];
     for (uint32_t i = 0, term = 0; i < job->lookups; term += sp_term_count(&lookups[i++])) {
         end = list_ids(&lookups[i], term, range, end);
-        if (visit->terms && i % share.count == share.index)
-            write_terms(&lookups[i], visit->terms + term,
-                        visit->winners ? visit->winners + term : NULL);
+        if (sorted->terms && i % share.count == share.index)
+            write_terms(&lookups[i], sorted->terms + term,
+                        sorted->winners ? sorted->winners + term : NULL);
     }
     const size_t count = (size_t)(end - buffers[passes % 2]);
     for (unsigned left = passes, shift = 0; left > 0; left--) {
@@ -155,5 +155,5 @@ void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visi
         shift += digit_bits;
     }
     if (share.index == share.count - 1)
-        visit->count = before + (uint32_t)count;
+        sorted->count = before + (uint32_t)count;
 }

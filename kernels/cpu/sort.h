@@ -1,4 +1,4 @@
-/* Sorts the ids of each visit by row, so that every row's gradient is summed once, in a fixed
+/* Sorts the ids of each job by row, so that every row's gradient is summed once, in a fixed
  * order. */
 #ifndef SP_KERNELS_CPU_SORT_H
 #define SP_KERNELS_CPU_SORT_H
@@ -37,7 +37,7 @@ static inline uint32_t sp_row_of(sp_sorted_id id)
     return (uint32_t)(id >> 32);
 }
 
-/* One visit's part of the workspace. */
+/* One job's part of the workspace. */
 typedef struct {
     sp_sorted_id *ids, *spare;
     sp_term *terms;
@@ -45,16 +45,16 @@ typedef struct {
     float *block_sums;        /* [blocks][width], set for the blocks that one row fills */
     uint32_t listed;          /* ids in the lookups */
     uint32_t count;           /* those that take part */
-} sp_sorted_visit;
+} sp_sorted_ids;
 
-/* Roughly the bytes that visiting `ids` ids touches. */
-static inline uint64_t sp_visit_bytes(const sp_visit *job, uint64_t ids)
+/* Roughly the bytes that updating the rows of `ids` ids touches. */
+static inline uint64_t sp_update_bytes(const sp_row_update *job, uint64_t ids)
 {
     return ids * (job->cell.width * sizeof(float) + 64);
 }
 
-/* The shares of a visit together set its ids, terms and count, the same however many they are. */
-void sp_sort_share(const sp_visit *job, const sp_lookup *lookups, sp_sorted_visit *visit,
+/* The shares of a job together set its ids, terms and count, the same however many they are. */
+void sp_sort_share(const sp_row_update *job, const sp_lookup *lookups, sp_sorted_ids *sorted,
                    sp_share share);
 
 #endif

@@ -7,6 +7,8 @@
 #include "base/half.h"
 #include "kernels/cpu/prefetch.h"
 
+#include <shardplan/types.h>
+
 #include <math.h>
 
 #if defined(SP_USE_AVX512)
@@ -76,21 +78,43 @@ SP_INLINE unsigned sp_lanes_at(size_t column, size_t width)
     return (unsigned)SP_MIN(width - column, (size_t)SP_LANES);
 }
 
+/* The one size, load and store of each dtype. */
+SP_INLINE size_t sp_value_bytes(shardplan_dtype dtype)
+{
+    switch (dtype) {
+    case SHARDPLAN_FP32:
+        return sizeof(float);
+    case SHARDPLAN_FP16:
+    case SHARDPLAN_BF16:
+        return sizeof(uint16_t);
+    }
+    __builtin_unreachable();
+}
+
 SP_INLINE sp_vector sp_load_stored(const void *row, shardplan_dtype dtype, size_t column,
                                    unsigned count)
 {
-    if (dtype == SHARDPLAN_FP32)
+    switch (dtype) {
+    case SHARDPLAN_FP32:
         return sp_load((const float *)row + column, count);
-    return sp_load_halves((const uint16_t *)row + column, dtype, count);
+    case SHARDPLAN_FP16:
+    case SHARDPLAN_BF16:
+        return sp_load_halves((const uint16_t *)row + column, dtype == SHARDPLAN_FP16, count);
+    }
+    __builtin_unreachable();
 }
 
 SP_INLINE void sp_store_stored(void *row, shardplan_dtype dtype, size_t column, sp_vector value,
                                unsigned count)
 {
-    if (dtype == SHARDPLAN_FP32)
+    switch (dtype) {
+    case SHARDPLAN_FP32:
         sp_store((float *)row + column, value, count);
-    else
-        sp_store_halves((uint16_t *)row + column, dtype, value, count);
+        break;
+    case SHARDPLAN_FP16:
+    case SHARDPLAN_BF16:
+        sp_store_halves((uint16_t *)row + column, dtype == SHARDPLAN_FP16, value, count);
+    }
 }
 
 /* Whether rows may be written past the cache, in order: only whole lines are worth it. */

@@ -57,7 +57,7 @@ SP_INLINE void sp_store(void *to, sp_vector value, unsigned count)
         sp_store_bytes((char *)to + 16, (__m128i)_mm256_extractf128_ps(value, 1), (count - 4) * 4);
 }
 
-SP_INLINE sp_vector sp_load_halves(const void *from, shardplan_dtype dtype, unsigned count)
+SP_INLINE sp_vector sp_load_halves(const void *from, bool is_fp16, unsigned count)
 {
     __m128i halves;
     if (count == SP_LANES) {
@@ -68,18 +68,18 @@ SP_INLINE sp_vector sp_load_halves(const void *from, shardplan_dtype dtype, unsi
         halves = _mm_maskload_epi32(from, _mm256_castsi256_si128(sp_first_lanes(count / 2)));
         halves = _mm_blendv_epi8(halves, _mm_set1_epi16(((const short *)from)[count - 1]), last);
     }
-    if (dtype == SHARDPLAN_FP16)
+    if (is_fp16)
         return _mm256_cvtph_ps(halves);
     return (sp_vector)_mm256_slli_epi32(_mm256_cvtepu16_epi32(halves), 16);
 }
 
-SP_INLINE void sp_store_halves(void *to, shardplan_dtype dtype, sp_vector value, unsigned count)
+SP_INLINE void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsigned count)
 {
     const __m256i rounded = (__m256i)sp_round_to_bf16(value);
     sp_store_bytes(to,
-                   dtype == SHARDPLAN_FP16 ? _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)
-                                           : _mm_packus_epi32(_mm256_castsi256_si128(rounded),
-                                                              _mm256_extracti128_si256(rounded, 1)),
+                   is_fp16 ? _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT)
+                           : _mm_packus_epi32(_mm256_castsi256_si128(rounded),
+                                              _mm256_extracti128_si256(rounded, 1)),
                    count * 2);
 }
 

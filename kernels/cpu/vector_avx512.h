@@ -25,21 +25,20 @@ SP_INLINE void sp_store(void *to, sp_vector value, unsigned count)
         _mm512_mask_storeu_ps(to, sp_first_lanes(count), value);
 }
 
-SP_INLINE sp_vector sp_load_halves(const void *from, shardplan_dtype dtype, unsigned count)
+SP_INLINE sp_vector sp_load_halves(const void *from, bool is_fp16, unsigned count)
 {
     const __m256i halves = count == SP_LANES
                                ? _mm256_loadu_si256(from)
                                : _mm256_maskz_loadu_epi16(sp_first_lanes(count), from);
-    if (dtype == SHARDPLAN_FP16)
+    if (is_fp16)
         return _mm512_cvtph_ps(halves);
     return (sp_vector)_mm512_slli_epi32(_mm512_cvtepu16_epi32(halves), 16);
 }
 
-SP_INLINE void sp_store_halves(void *to, shardplan_dtype dtype, sp_vector value, unsigned count)
+SP_INLINE void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsigned count)
 {
-    const __m256i halves = dtype == SHARDPLAN_FP16
-                               ? _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT)
-                               : _mm512_cvtepi32_epi16((__m512i)sp_round_to_bf16(value));
+    const __m256i halves = is_fp16 ? _mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT)
+                                   : _mm512_cvtepi32_epi16((__m512i)sp_round_to_bf16(value));
     if (count == SP_LANES)
         _mm256_storeu_si256(to, halves);
     else

@@ -18,18 +18,18 @@ SP_INLINE void sp_store(void *to, sp_vector value, unsigned count)
         memcpy(to, &value, count * sizeof(float));
 }
 
-static inline sp_vector sp_load_halves(const void *from, shardplan_dtype dtype, unsigned count)
+static inline sp_vector sp_load_halves(const void *from, bool is_fp16, unsigned count)
 {
     sp_vector value = {0};
     for (unsigned lane = 0; lane < count; lane++)
-        value[lane] = sp_load_weight(from, dtype, lane);
+        value[lane] = (is_fp16 ? sp_from_fp16 : sp_from_bf16)(((const uint16_t *)from)[lane]);
     return value;
 }
 
-static inline void sp_store_halves(void *to, shardplan_dtype dtype, sp_vector value, unsigned count)
+static inline void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsigned count)
 {
     for (unsigned lane = 0; lane < count; lane++)
-        sp_store_weight(to, dtype, lane, value[lane]);
+        ((uint16_t *)to)[lane] = (is_fp16 ? sp_to_fp16 : sp_to_bf16)(value[lane]);
 }
 
 SP_INLINE void sp_stream(float *to, sp_vector value)

@@ -130,11 +130,11 @@ struct Team {
     {
     }
 
-    /* Calls visit(columns) for each piece of a row that falls to this thread. */
-    template <class Function> SP_DEVICE void for_columns(uint32_t width, Function visit) const
+    /* Calls use(columns) for each piece of a row that falls to this thread. */
+    template <class Function> SP_DEVICE void for_columns(uint32_t width, Function use) const
     {
         for (uint32_t column = 4 * lane; column < width; column += 4 * size)
-            visit(columns_from(column, width));
+            use(columns_from(column, width));
     }
 
     /* Over its threads in this warp. All get the same bits, since `combine` commutes. */

@@ -1,34 +1,29 @@
 # The CUDA module, and the emulator that tests it.
-libruntime_la_SOURCES += \
-	exchange/cuda_backend.c exchange/cuda_loader.c exchange/cuda_module.h \
-	exchange/staged_transport.c exchange/staged_transport.h
 
 # The real module and the emulated one share these.
 cuda_host_sources = \
-	base/alloc.c base/error.c base/library.h base/text.c exchange/cuda_module.c \
+	base/alloc.c base/error.c base/text.c exchange/cuda_module.c \
 	exchange/nccl_transport.h kernels/cuda/cub.h kernels/cuda/dense.c kernels/cuda/dense.h \
-	kernels/cuda/gpu.c kernels/cuda/gpu.h kernels/cuda/queue.c kernels/cuda/queue.h \
-	kernels/cuda/sorter.c kernels/cuda/sorter.h kernels/cuda/staging.h
+	kernels/cuda/device.c kernels/cuda/device.h kernels/cuda/gpu.h kernels/cuda/queue.c \
+	kernels/cuda/queue.h kernels/cuda/sorter.c kernels/cuda/sorter.h kernels/cuda/staging.h
 nccl_sources = exchange/nccl_transport.c
 cuda_kernels = \
 	kernels/cuda/arrays.cu kernels/cuda/dense_sweep.cu kernels/cuda/dense_update.cu \
-	kernels/cuda/merge.cu kernels/cuda/pool.cu kernels/cuda/renorm.cu kernels/cuda/scatter.cu \
-	kernels/cuda/sort_ids.cu kernels/cuda/survey.cu kernels/cuda/update.cu \
+	kernels/cuda/merge.cu kernels/cuda/pool.cu kernels/cuda/renorm.cu kernels/cuda/bucketize.cu \
+	kernels/cuda/sort_ids.cu kernels/cuda/check_ids.cu kernels/cuda/update.cu \
 	kernels/cuda/weight_gradients.cu
 cuda_kernel_headers = \
 	kernels/cuda/columns.cuh kernels/cuda/features.cuh kernels/cuda/launch.cuh \
 	kernels/cuda/lists.cuh kernels/cuda/rows.cuh kernels/cuda/rules.cuh kernels/cuda/sorted.cuh \
 	kernels/cuda/tuning.h
-cuda_module_flags = $(AM_LDFLAGS) -module -avoid-version -shared -Wl,--gc-sections
 EXTRA_DIST += $(cuda_kernel_headers) kernels/cuda/nvcc-for-libtool docs/cuda.md
 
 if WITH_CUDA
-# Not in a folder of its own: the runtime library looks for it beside itself.
 lib_LTLIBRARIES += shardplan-cuda.la
 shardplan_cuda_la_SOURCES = $(cuda_host_sources) $(cuda_kernels) kernels/cuda/cub.cu
 shardplan_cuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 shardplan_cuda_la_LIBADD = $(CUDA_LIBS) $(CUDA_RPATH)
-shardplan_cuda_la_LDFLAGS = $(cuda_module_flags) -export-symbols-regex '^shardplan_cuda_module_v'
+shardplan_cuda_la_LDFLAGS = $(module_flags) -export-symbols-regex '^shardplan_cuda_module_v'
 if WITH_NCCL
 shardplan_cuda_la_SOURCES += $(nccl_sources)
 shardplan_cuda_la_CPPFLAGS += -DSP_WITH_NCCL

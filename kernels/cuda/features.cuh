@@ -1,4 +1,4 @@
-/* Reading the caller's bags, for survey and scatter. */
+/* Reading the caller's bags, to check and to bucketize them. */
 #ifndef SP_KERNELS_CUDA_FEATURES_CUH
 #define SP_KERNELS_CUDA_FEATURES_CUH
 
@@ -14,10 +14,10 @@ SP_DEVICE int64_t integer_at(const void *array, bool wide, int64_t index)
     return __ldg(static_cast<const int32_t *>(array) + index);
 }
 
-/* Id number `index` of the bags, which start at job.survey.first. */
+/* Id number `index` of the bags, which start at job.checked.first. */
 SP_DEVICE int64_t id_at(const sp_feature_job &job, uint32_t index)
 {
-    return integer_at(job.ids, job.wide_ids, job.survey.first + index);
+    return integer_at(job.ids, job.wide_ids, job.checked.first + index);
 }
 
 SP_DEVICE uint32_t band_of(const sp_feature_job &job, int64_t id)
@@ -27,7 +27,7 @@ SP_DEVICE uint32_t band_of(const sp_feature_job &job, int64_t id)
 
 SP_SHARED_INLINE bool has_one_id_per_bag(const sp_feature_job &job)
 {
-    return job.unpooled || job.survey.one_per_bag;
+    return job.unpooled || job.checked.one_per_bag;
 }
 
 /* The index of the first id in the bag of id number `index`. */

@@ -1,4 +1,4 @@
-/* One GPU as a device. */
+/* What the queues and kernels of one GPU share. */
 #ifndef SP_KERNELS_CUDA_GPU_H
 #define SP_KERNELS_CUDA_GPU_H
 
@@ -36,25 +36,27 @@ typedef struct {
     struct sp_cublas *blas; /* NULL until dense layers need it */
 } sp_gpu;
 
-shardplan_status sp_gpu_count(int *count, shardplan_error **error);
-shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, uint64_t *bus_id,
-                               shardplan_error **error);
-
 /* Makes the GPU the thread's current one, and gives what sp_gpu_leave() puts back. */
-CUcontext sp_gpu_enter(const sp_gpu *gpu);
-void sp_gpu_leave(const sp_gpu *gpu, CUcontext before);
+static inline CUcontext sp_gpu_enter(const sp_gpu *gpu)
+{
+    /* Both worked at creation. If the GPU has failed since, so does the caller's next call. */
+    CUcontext before = NULL;
+    (void)gpu->get_context(&before);
+    (void)cudaSetDevice(gpu->number);
+    return before;
+}
 
-void *sp_gpu_pinned_alloc(sp_device *device, size_t bytes);
-void sp_gpu_pinned_free(sp_device *device, void *memory);
-
-/* Waits for every queue's work. Each queue keeps any failure. */
-void sp_gpu_settle(sp_gpu *gpu);
+static inline void sp_gpu_leave(const sp_gpu *gpu, CUcontext before)
+{
+    /* Not cudaSetDevice: for a thread that had no GPU, it would take memory on GPU 0. */
+    (void)gpu->set_context(before);
+}
 
 /* Each sets its part of the table. */
 void sp_use_cuda_queues(sp_device_ops *ops);
 void sp_use_cuda_arrays(sp_device_ops *ops);
-void sp_use_cuda_survey(sp_device_ops *ops);
-void sp_use_cuda_scatter(sp_device_ops *ops);
+void sp_use_cuda_check_ids(sp_device_ops *ops);
+void sp_use_cuda_bucketize(sp_device_ops *ops);
 void sp_use_cuda_pool(sp_device_ops *ops);
 void sp_use_cuda_weight_gradients(sp_device_ops *ops);
 void sp_use_cuda_merge(sp_device_ops *ops);

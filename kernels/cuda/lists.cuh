@@ -1,4 +1,4 @@
-/* Reading lists of ids, and the records of their bags. */
+/* Reading lists of ids, and the rows of their bags. */
 #ifndef SP_KERNELS_CUDA_LISTS_CUH
 #define SP_KERNELS_CUDA_LISTS_CUH
 
@@ -29,14 +29,14 @@ SP_DEVICE float scale_of(const float *scales, uint32_t bag)
     return scales ? __ldg(&scales[bag]) : 1;
 }
 
-SP_DEVICE float *values_of(const sp_records &records, uint32_t bag)
+SP_DEVICE float *values_of(const sp_bag_matrix &matrix, uint32_t bag)
 {
-    return records.values + bag * records.stride;
+    return matrix.values + bag * matrix.stride;
 }
 
-SP_DEVICE uint32_t *winners_of(const sp_records &records, uint32_t bag)
+SP_DEVICE uint32_t *winners_of(const sp_bag_matrix &matrix, uint32_t bag)
 {
-    return records.winners + bag * records.winner_stride;
+    return matrix.winners + bag * matrix.winner_stride;
 }
 
 } // namespace sp

@@ -25,7 +25,7 @@ struct Picks {
     }
 };
 
-SP_DEVICE Floats sum_parts(const Picks &picks, const sp_records *parts, Columns columns)
+SP_DEVICE Floats sum_parts(const Picks &picks, const sp_bag_matrix *parts, Columns columns)
 {
     Floats sum = {};
     for (uint32_t first = picks.first; first < picks.end; first += in_flight) {
@@ -43,7 +43,7 @@ SP_DEVICE Floats sum_parts(const Picks &picks, const sp_records *parts, Columns 
     return sum;
 }
 
-SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_records *parts, Columns columns,
+SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_bag_matrix *parts, Columns columns,
                                Words &best_winners)
 {
     Floats best = {};
@@ -51,7 +51,7 @@ SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_records *parts, Colu
         const sp_pick pick = picks.at(index);
         if (pick.slot == SP_NONE)
             continue;
-        const sp_records part = parts[pick.band];
+        const sp_bag_matrix part = parts[pick.band];
         const Floats values = load(values_of(part, pick.slot), columns);
         const Words winners = part.winners ? load(winners_of(part, pick.slot), columns) : Words{};
 #pragma unroll
@@ -69,7 +69,7 @@ SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_records *parts, Colu
 }
 
 struct Combine {
-    static SP_DEVICE void run(const sp_merge &job, const sp_records *parts, uint32_t bag,
+    static SP_DEVICE void run(const sp_merge &job, const sp_bag_matrix *parts, uint32_t bag,
                               Columns columns)
     {
         const Picks picks(job, bag);
@@ -83,7 +83,7 @@ struct Combine {
 };
 
 struct Spread {
-    static SP_DEVICE void run(const sp_merge &job, const sp_records *parts, uint32_t bag,
+    static SP_DEVICE void run(const sp_merge &job, const sp_bag_matrix *parts, uint32_t bag,
                               Columns columns)
     {
         const Picks picks(job, bag);
@@ -95,7 +95,7 @@ struct Spread {
             const sp_pick pick = picks.at(index);
             if (pick.slot == SP_NONE)
                 continue;
-            const sp_records part = parts[pick.band];
+            const sp_bag_matrix part = parts[pick.band];
             store(values_of(part, pick.slot), columns, values);
             if (job.whole.winners && part.winners)
                 store(winners_of(part, pick.slot), columns, winners);
@@ -104,7 +104,7 @@ struct Spread {
 };
 
 template <class Direction>
-__global__ void merge_kernel(Grid grid, const sp_merge *jobs, const sp_records *parts)
+__global__ void merge_kernel(Grid grid, const sp_merge *jobs, const sp_bag_matrix *parts)
 {
     const Share share = grid.share();
     const sp_merge job = jobs[share.job];
@@ -115,13 +115,13 @@ __global__ void merge_kernel(Grid grid, const sp_merge *jobs, const sp_records *
 }
 
 template <class Direction>
-void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+void merge(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
            size_t part_count)
 {
     run_jobs(
         queue, merge_kernel<Direction>, {count, jobs},
         [](const sp_merge &job) { return blocks_for(uint64_t{job.bags} * quads_of(job.width)); },
-        Staged<sp_records>{part_count, parts});
+        Staged<sp_bag_matrix>{part_count, parts});
 }
 
 } // namespace

@@ -3,7 +3,7 @@
  *
  * A long bag would keep those few threads busy while the card idles. So its list is also cut into
  * spans of SP_LONG_BAG ids, each pooled like a bag, and a second kernel joins a bag's spans. A span
- * holds at most the end of one long bag and the start of another, so it has two records. */
+ * holds at most the end of one long bag and the start of another, so it has two slots. */
 #include "kernels/cuda/lists.cuh"
 #include "kernels/cuda/rows.cuh"
 #include "kernels/cuda/tuning.h"
@@ -21,10 +21,10 @@ static_assert(window_ids_per_thread % SP_POOL_IN_FLIGHT == 0);
 
 struct Pooling {
     sp_lookup lookup;
-    sp_records spans;   /* where the list has long bags */
-    uint32_t unit;      /* the columns of one load */
-    uint32_t team_size; /* any number, so that no thread lacks columns */
-    uint32_t strips;    /* blocks that share a row, if it is too wide for one */
+    sp_bag_matrix spans; /* where the list has long bags */
+    uint32_t unit;       /* the columns of one load */
+    uint32_t team_size;  /* any number, so that no thread lacks columns */
+    uint32_t strips;     /* blocks that share a row, if it is too wide for one */
     uint32_t bags_per_run;
     uint32_t bag_blocks; /* the blocks behind these take the spans */
 };
@@ -34,7 +34,7 @@ SP_SHARED_INLINE uint32_t span_count(const sp_list &list)
     return list.has_long_bag && list.offsets ? (list.count + span_ids - 1) / span_ids : 0;
 }
 
-/* What a team pools: the ids from `first` to `stop`, into the records from `bag` on. */
+/* What a team pools: the ids from `first` to `stop`, into the rows from `bag` on. */
 struct Run {
     uint32_t first = 0, stop = 0, bag = SP_NONE, bag_end = 0;
 };
@@ -51,18 +51,18 @@ SP_DEVICE Run run_of_bags(const Pooling &job, uint32_t number)
     return span_count(list) > 0 && run.stop - run.first > span_ids ? Run{} : run;
 }
 
-/* Record 2 s is for a long bag that began before span s, and the next for one that begins in it. */
-SP_DEVICE Run run_of_span(const sp_list &list, uint32_t record)
+/* Slot 2 s is for a long bag that began before span s, and the next for one that begins in it. */
+SP_DEVICE Run run_of_span(const sp_list &list, uint32_t slot)
 {
-    if (record / 2 >= span_count(list))
+    if (slot / 2 >= span_count(list))
         return {};
-    const uint32_t start = record / 2 * span_ids;
+    const uint32_t start = slot / 2 * span_ids;
     const uint32_t end = SP_MIN(start + span_ids, list.count);
-    const uint32_t bag = piece_of(list.offsets, list.bags, record % 2 ? end - 1 : start);
+    const uint32_t bag = piece_of(list.offsets, list.bags, slot % 2 ? end - 1 : start);
     const uint32_t first = __ldg(&list.offsets[bag]), stop = __ldg(&list.offsets[bag + 1]);
-    if (stop - first <= span_ids || (first >= start) != record % 2)
+    if (stop - first <= span_ids || (first >= start) != slot % 2)
         return {};
-    return {SP_MAX(first, start), SP_MIN(stop, end), record, end};
+    return {SP_MAX(first, start), SP_MIN(stop, end), slot, end};
 }
 
 /* One thread's columns of the bag that it is at. */
@@ -91,9 +91,9 @@ template <bool IsMax> struct Pooled {
 
     SP_DEVICE void finish(const sp_lookup &lookup, uint32_t bag, Columns columns)
     {
-        store(values_of(lookup.records, bag), columns, times(values, scale_of(lookup.scales, bag)));
-        if (IsMax && lookup.records.winners)
-            store(winners_of(lookup.records, bag), columns, winners);
+        store(values_of(lookup.matrix, bag), columns, times(values, scale_of(lookup.scales, bag)));
+        if (IsMax && lookup.matrix.winners)
+            store(winners_of(lookup.matrix, bag), columns, winners);
         *this = {};
     }
 };
@@ -204,7 +204,7 @@ __global__ void __launch_bounds__(block_threads, SP_POOL_BLOCKS)
     if (threadIdx.x == 0) {
         board.job = job;
         if (takes_spans) {
-            board.job.lookup.records = job.spans;
+            board.job.lookup.matrix = job.spans;
             board.job.lookup.scales = nullptr;
         }
     }
@@ -235,17 +235,16 @@ template <bool IsMax> SP_DEVICE void join_spans(const Pooling &job, uint32_t spa
     Pooled<IsMax> pooled;
     for (uint32_t first = span; first < end; first += count) {
         Floats values[count] = {};
-        const auto record = [=](int k) { return 2 * (first + k) + (first + k == span); };
+        const auto slot = [=](int k) { return 2 * (first + k) + (first + k == span); };
 #pragma unroll
         for (int k = 0; k < count; k++) {
             if (first + k < end)
-                values[k] = load<true>(values_of(job.spans, record(k)), columns);
+                values[k] = load<true>(values_of(job.spans, slot(k)), columns);
         }
 #pragma unroll
         for (int k = 0; !IsMax && k < count; k++)
             add(pooled.values, values[k]);
-        const Words winners =
-            IsMax ? load<true>(winners_of(job.spans, record(0)), columns) : Words{};
+        const Words winners = IsMax ? load<true>(winners_of(job.spans, slot(0)), columns) : Words{};
 #pragma unroll
         for (int i = 0; IsMax && i < 4; i++) {
             if (winners.at[i] != SP_NONE)
@@ -268,7 +267,7 @@ __global__ void join_spans_kernel(Grid grid, const Pooling *jobs)
         join_spans<false>(job, span, columns);
 }
 
-sp_records take_spans(const sp_lookup &lookup, sp_arena *workspace)
+sp_bag_matrix take_spans(const sp_lookup &lookup, sp_arena *workspace)
 {
     const int64_t stride = 4 * quads_of(lookup.cell.width);
     const size_t count = 2 * stride * span_count(lookup.list);

@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <time.h>
 
-/* Most of it is for what the blocks of a survey find. */
+/* Most of it is for what the blocks of check_ids find. */
 enum { STAGING_SLACK = 48 << 10 };
 
 static sp_gpu *gpu_of(const sp_cuda_queue *queue)
@@ -97,6 +97,53 @@ void sp_cuda_settle(sp_cuda_queue *queue)
     queue->busy = false;
     if (sp_staging_is_half_full(&queue->staging))
         sp_staging_clear(&queue->staging);
+}
+
+void sp_gpu_settle(sp_gpu *gpu)
+{
+    for (sp_cuda_queue *queue = gpu->queues; queue; queue = queue->next)
+        sp_cuda_settle(queue);
+}
+
+static void *allocate(sp_device *device, cudaError_t (*allocator)(void **, size_t), size_t bytes)
+{
+    void *memory = NULL;
+    CUcontext before = sp_gpu_enter((sp_gpu *)device);
+    const cudaError_t code = allocator(&memory, SP_MAX(bytes, 1));
+    sp_gpu_leave((sp_gpu *)device, before);
+    return code == cudaSuccess ? memory : NULL;
+}
+
+static void release(sp_device *device, cudaError_t (*deallocator)(void *), void *memory)
+{
+    if (!memory)
+        return;
+    CUcontext before = sp_gpu_enter((sp_gpu *)device);
+    /* CUDA may wait here by itself, but promises nothing, and has no time-out for a silent peer. */
+    sp_gpu_settle((sp_gpu *)device);
+    (void)deallocator(memory);
+    sp_gpu_leave((sp_gpu *)device, before);
+}
+
+static void *device_alloc(sp_device *device, size_t bytes)
+{
+    return allocate(device, cudaMalloc, bytes);
+}
+
+static void device_free(sp_device *device, void *memory, size_t bytes)
+{
+    (void)bytes;
+    release(device, cudaFree, memory);
+}
+
+void *sp_gpu_pinned_alloc(sp_device *device, size_t bytes)
+{
+    return allocate(device, cudaMallocHost, bytes);
+}
+
+void sp_gpu_pinned_free(sp_device *device, void *memory)
+{
+    release(device, cudaFreeHost, memory);
 }
 
 void sp_cuda_transfer(sp_queue *queue, void *to, const void *from, size_t bytes)
@@ -266,6 +313,8 @@ static void copy_now(sp_queue *queue, void *to, const void *from, size_t bytes)
 
 void sp_use_cuda_queues(sp_device_ops *ops)
 {
+    ops->alloc = device_alloc;
+    ops->free = device_free;
     ops->queue_create = queue_create;
     ops->queue_destroy = queue_destroy;
     ops->queue_reserve = queue_reserve;

@@ -42,6 +42,12 @@ void sp_cuda_queued(sp_queue *base, cudaError_t code, const char *what);
 
 /* Waits for the queue's work, also after a failure. */
 void sp_cuda_settle(sp_cuda_queue *queue);
+/* The same for every queue, each of which keeps any failure. */
+void sp_gpu_settle(sp_gpu *gpu);
+
+/* Freeing waits for every queue, as it does for the device's memory. */
+void *sp_gpu_pinned_alloc(sp_device *device, size_t bytes);
+void sp_gpu_pinned_free(sp_device *device, void *memory);
 /* Queues a copy between any two of device and pinned memory. */
 void sp_cuda_transfer(sp_queue *queue, void *to, const void *from, size_t bytes);
 

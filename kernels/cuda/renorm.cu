@@ -17,7 +17,7 @@ SP_DEVICE Floats weights_of(const sp_cell &cell, uint32_t row, Columns columns)
 
 /* The norm of this cell's part of a row, before the root is taken. */
 template <bool Whole>
-SP_DEVICE float sum_of_powers(const sp_visit &job, const Team &team, uint32_t row)
+SP_DEVICE float sum_of_powers(const sp_row_update &job, const Team &team, uint32_t row)
 {
     const float p = job.norm_type;
     const auto join = [=](float a, float b) { return p == INFINITY ? fmaxf(a, b) : a + b; };
@@ -34,7 +34,7 @@ SP_DEVICE float sum_of_powers(const sp_visit &job, const Team &team, uint32_t ro
 }
 
 template <bool Whole>
-SP_DEVICE void limit_norm(const sp_visit &job, const Team &team, uint32_t row, float powers)
+SP_DEVICE void limit_norm(const sp_row_update &job, const Team &team, uint32_t row, float powers)
 {
     const float p = job.norm_type;
     const float norm = p == 2                    ? sqrtf(powers)
@@ -53,7 +53,7 @@ SP_DEVICE void limit_norm(const sp_visit &job, const Team &team, uint32_t row, f
 template <bool Whole>
 SP_DEVICE void renorm_tile(const SortedIds &ids, uint32_t tile, bool second_pass)
 {
-    const sp_visit &job = ids.visit.job;
+    const sp_row_update &job = ids.update.job;
     const Team team(team_size(job.cell.width));
     const uint32_t first = tile + threadIdx.x - team.lane;
 #pragma unroll 1
@@ -70,30 +70,30 @@ SP_DEVICE void renorm_tile(const SortedIds &ids, uint32_t tile, bool second_pass
     }
 }
 
-SP_SHARED_INLINE bool is_due(const Visit &visit, bool second_pass)
+SP_SHARED_INLINE bool is_due(const Update &update, bool second_pass)
 {
-    return visit.job.action == SP_VISIT_RENORM && (!second_pass || visit.job.row_sums);
+    return update.job.action == SP_RENORM && (!second_pass || update.job.row_sums);
 }
 
-__global__ void renorm_kernel(Grid grid, Visits all, bool second_pass)
+__global__ void renorm_kernel(Grid grid, Updates all, bool second_pass)
 {
     const Share share = grid.share();
-    const Visit visit = all.visits[share.job];
-    if (!is_due(visit, second_pass))
+    const Update update = all.updates[share.job];
+    if (!is_due(update, second_pass))
         return;
-    if (visit.is_whole)
-        renorm_tile<true>({all, visit}, share.block * block_threads, second_pass);
+    if (update.is_whole)
+        renorm_tile<true>({all, update}, share.block * block_threads, second_pass);
     else
-        renorm_tile<false>({all, visit}, share.block * block_threads, second_pass);
+        renorm_tile<false>({all, update}, share.block * block_threads, second_pass);
 }
 
 } // namespace
 
 void launch_renorms(sp_queue *queue, const Upload &upload, const Deal &tiles,
-                    const Staged<Visit> &visits, const Visits &all, bool second_pass)
+                    const Staged<Update> &updates, const Updates &all, bool second_pass)
 {
-    for (size_t j = 0; j < visits.count; j++) {
-        if (is_due(visits.host[j], second_pass))
+    for (size_t j = 0; j < updates.count; j++) {
+        if (is_due(updates.host[j], second_pass))
             return tiles.launch(queue, upload, renorm_kernel, all, second_pass);
     }
 }

@@ -1,4 +1,4 @@
-/* Sorts a call's ids by row, so that the update and max_norm visit each row once. */
+/* Sorts a call's ids by row, so that the update and max_norm change each row once. */
 #include "kernels/cuda/rules.cuh"
 #include "kernels/cuda/sorted.cuh"
 #include "kernels/cuda/sorter.h"
@@ -46,29 +46,29 @@ __global__ void make_pairs_kernel(Grid grid, const Source *sources, sp_pairs pai
     }
 }
 
-bool sorts_indexes(const sp_visit &job, const sp_lookup &lookup)
+bool sorts_indexes(const sp_row_update &job, const sp_lookup &lookup)
 {
-    return job.action != SP_VISIT_RENORM && (lookup.list.weights || lookup.is_max);
+    return job.action != SP_RENORM && (lookup.list.weights || lookup.is_max);
 }
 
 /* A call's needs, up to some job. The workspace has the kept bags, and then the sorter. */
 struct Totals {
     uint64_t pairs = 0, kept_bags = 0, carries = 0;
 
-    void add(const sp_visit &job, const sp_lookup *lookups)
+    void add(const sp_row_update &job, const sp_lookup *lookups)
     {
         const uint64_t before = pairs;
         for (uint32_t l = job.first_lookup; l < job.first_lookup + job.lookups; l++) {
             pairs += lookups[l].list.count;
             kept_bags += sorts_indexes(job, lookups[l]) ? lookups[l].list.count : 0;
         }
-        if (job.action != SP_VISIT_RENORM)
+        if (job.action != SP_RENORM)
             carries += (pairs - before) / block_threads * 4 * quads_of(job.cell.width);
     }
 
     Totals() = default;
 
-    Totals(const sp_visit *jobs, size_t count, const sp_lookup *lookups)
+    Totals(const sp_row_update *jobs, size_t count, const sp_lookup *lookups)
     {
         for (size_t j = 0; j < count; j++)
             add(jobs[j], lookups);
@@ -80,94 +80,94 @@ struct Totals {
     }
 };
 
-size_t visit_workspace(const sp_device *device, const sp_visit *jobs, size_t count,
-                       const sp_lookup *lookups)
+size_t update_workspace(const sp_device *device, const sp_row_update *jobs, size_t count,
+                        const sp_lookup *lookups)
 {
     return sp_sorter_bytes(device, Totals(jobs, count, lookups).size());
 }
 
-uint64_t key_end(const Visit &visit)
+uint64_t key_end(const Update &update)
 {
-    return uint64_t{visit.first_key} + (visit.ids > 0 ? visit.job.cell.rows + uint64_t{1} : 0);
+    return uint64_t{update.first_key} + (update.ids > 0 ? update.job.cell.rows + uint64_t{1} : 0);
 }
 
-bool is_whole(const sp_records &records)
+bool is_whole(const sp_bag_matrix &matrix)
 {
-    return is_aligned(records.values, 16) && records.stride % 4 == 0;
+    return is_aligned(matrix.values, 16) && matrix.stride % 4 == 0;
 }
 
 /* Where 32 bits do not hold all keys, they start again from 0. */
-void lay_out(const sp_visit *jobs, const Staged<Visit> &visits, const sp_lookup *lookups,
+void lay_out(const sp_row_update *jobs, const Staged<Update> &updates, const sp_lookup *lookups,
              Source *sources, uint32_t *kept_bags)
 {
     Totals totals;
     uint32_t keys = 0, values = 0;
-    for (size_t j = 0; j < visits.count; j++) {
-        const sp_visit &job = jobs[j];
-        Visit &visit = visits.host[j];
-        visit.job = job;
-        visit.first_carry = totals.carries;
-        visit.first_pair = static_cast<uint32_t>(totals.pairs);
-        visit.first_key = uint64_t{keys} + job.cell.rows < UINT32_MAX ? keys : 0;
-        visit.is_whole = sp::is_whole(job.cell);
+    for (size_t j = 0; j < updates.count; j++) {
+        const sp_row_update &job = jobs[j];
+        Update &update = updates.host[j];
+        update.job = job;
+        update.first_carry = totals.carries;
+        update.first_pair = static_cast<uint32_t>(totals.pairs);
+        update.first_key = uint64_t{keys} + job.cell.rows < UINT32_MAX ? keys : 0;
+        update.is_whole = sp::is_whole(job.cell);
         for (uint32_t l = job.first_lookup; l < job.first_lookup + job.lookups; l++) {
             const sp_list &list = lookups[l].list;
             const bool by_index = sorts_indexes(job, lookups[l]);
             sources[l] = {lookups[l],
                           by_index ? kept_bags : nullptr,
-                          visit.first_pair + visit.ids,
+                          update.first_pair + update.ids,
                           list.count,
-                          visit.first_key,
+                          update.first_key,
                           values};
             kept_bags += by_index ? list.count : 0;
             values += by_index ? list.count : list.bags;
-            visit.ids += list.count;
-            visit.is_whole &= list.count == 0 || is_whole(lookups[l].records);
+            update.ids += list.count;
+            update.is_whole &= list.count == 0 || is_whole(lookups[l].matrix);
         }
         totals.add(job, lookups);
-        keys = static_cast<uint32_t>(key_end(visit));
+        keys = static_cast<uint32_t>(key_end(update));
     }
 }
 
 /* One sort for each run of jobs whose keys rise: nearly always one in all. */
-void sort_by_row(sp_queue *queue, sp_sorter *sorter, const Staged<Visit> &visits)
+void sort_by_row(sp_queue *queue, sp_sorter *sorter, const Staged<Update> &updates)
 {
     uint32_t first = 0;
-    for (size_t j = 0; j < visits.count; j++) {
-        if (j + 1 < visits.count && visits.host[j + 1].first_key > 0)
+    for (size_t j = 0; j < updates.count; j++) {
+        if (j + 1 < updates.count && updates.host[j + 1].first_key > 0)
             continue;
-        const uint32_t end = visits.host[j].first_pair + visits.host[j].ids;
-        sp_sorter_sort(queue, sorter, first, end - first, key_end(visits.host[j]));
+        const uint32_t end = updates.host[j].first_pair + updates.host[j].ids;
+        sp_sorter_sort(queue, sorter, first, end - first, key_end(updates.host[j]));
         first = end;
     }
 }
 
-void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count, const sp_lookup *lookups,
-                size_t lookup_count, bool second_pass)
+void update_rows(sp_queue *queue, const sp_row_update *jobs, size_t count, const sp_lookup *lookups,
+                 size_t lookup_count, bool second_pass)
 {
-    Staged<Visit> visits{count};
+    Staged<Update> updates{count};
     Staged<Source> sources{lookup_count};
     Deal pairs(lookup_count), tiles(count);
     Upload upload;
     sp_sorter sorter;
     if (count == 0 || !sp_sorter_open(queue, Totals(jobs, count, lookups).size(), &sorter) ||
-        !upload.pack(queue, visits, sources, pairs, tiles))
+        !upload.pack(queue, updates, sources, pairs, tiles))
         return;
-    lay_out(jobs, visits, lookups, sources.host, static_cast<uint32_t *>(sorter.own));
+    lay_out(jobs, updates, lookups, sources.host, static_cast<uint32_t *>(sorter.own));
     pairs.deal(sources, [](const Source &each) { return blocks_for(each.ids, pairs_per_thread); });
-    tiles.deal(visits, [](const Visit &visit) { return blocks_for(visit.ids); });
+    tiles.deal(updates, [](const Update &update) { return blocks_for(update.ids); });
     upload.send(queue);
 
     int &side = reinterpret_cast<sp_cuda_queue *>(queue)->sorted_side;
     if (!second_pass) {
         pairs.launch(queue, upload, make_pairs_kernel, upload[sources], sorter.sides[0]);
-        sort_by_row(queue, &sorter, visits);
+        sort_by_row(queue, &sorter, updates);
         side = sorter.sorted;
     }
-    const Visits all = {upload[visits], upload[sources], sorter.sides[side],
-                        static_cast<float *>(sorter.spares[side])};
-    launch_updates(queue, upload, tiles, visits, all, second_pass);
-    launch_renorms(queue, upload, tiles, visits, all, second_pass);
+    const Updates all = {upload[updates], upload[sources], sorter.sides[side],
+                         static_cast<float *>(sorter.spares[side])};
+    launch_updates(queue, upload, tiles, updates, all, second_pass);
+    launch_renorms(queue, upload, tiles, updates, all, second_pass);
 }
 
 } // namespace
@@ -175,6 +175,6 @@ void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count, const sp_lo
 
 void sp_use_cuda_update(sp_device_ops *ops)
 {
-    ops->visit_workspace = sp::visit_workspace;
-    ops->visit_rows = sp::visit_rows;
+    ops->update_workspace = sp::update_workspace;
+    ops->update_rows = sp::update_rows;
 }

@@ -1,4 +1,4 @@
-/* A call's ids in the order of their rows. The kernels that visit rows take them in tiles, one id
+/* A call's ids in the order of their rows. The kernels that change rows take them in tiles, one id
  * for each thread of a block. */
 #ifndef SP_KERNELS_CUDA_SORTED_CUH
 #define SP_KERNELS_CUDA_SORTED_CUH
@@ -11,8 +11,8 @@ namespace sp
 
 /* An id's key is first_key + its row, or first_key + rows if it takes no part. So the sort keeps
  * the jobs in order, and each has the same pairs before and after. */
-struct Visit {
-    sp_visit job;
+struct Update {
+    sp_row_update job;
     uint64_t first_carry; /* in floats; each of its tiles may carry a row's sum to the next */
     uint32_t first_pair, ids, first_key;
     bool is_whole; /* its rows, state and gradients all move 4 columns at a time */
@@ -27,8 +27,8 @@ struct Source {
 };
 
 /* What all the jobs of a call share. */
-struct Visits {
-    const Visit *visits;
+struct Updates {
+    const Update *updates;
     const Source *sources;
     sp_pairs sorted;
     float *carries;
@@ -36,29 +36,29 @@ struct Visits {
 
 /* One job's sorted ids, counted from 0. */
 struct SortedIds {
-    const Visits &all;
-    const Visit &visit;
+    const Updates &all;
+    const Update &update;
 
     /* The cell's row count stands for no row, as it does before the first id and past the last. */
     SP_DEVICE uint32_t row(uint32_t index) const
     {
-        if (index >= visit.ids)
-            return visit.job.cell.rows;
-        return __ldg(&all.sorted.keys[visit.first_pair + index]) - visit.first_key;
+        if (index >= update.ids)
+            return update.job.cell.rows;
+        return __ldg(&all.sorted.keys[update.first_pair + index]) - update.first_key;
     }
 
     /* The cells of one row band agree on this place, since they sort the same ids. */
     SP_DEVICE float *row_sum(uint32_t last_id, uint32_t its_row) const
     {
-        return visit.job.row_sums + (visit.job.cell.rows <= visit.ids ? its_row : last_id);
+        return update.job.row_sums + (update.job.cell.rows <= update.ids ? its_row : last_id);
     }
 };
 
 /* Each takes the jobs of its own actions that are due in this pass. */
 void launch_updates(sp_queue *queue, const Upload &upload, const Deal &tiles,
-                    const Staged<Visit> &visits, const Visits &all, bool second_pass);
+                    const Staged<Update> &updates, const Updates &all, bool second_pass);
 void launch_renorms(sp_queue *queue, const Upload &upload, const Deal &tiles,
-                    const Staged<Visit> &visits, const Visits &all, bool second_pass);
+                    const Staged<Update> &updates, const Updates &all, bool second_pass);
 
 } // namespace sp
 #endif

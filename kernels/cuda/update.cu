@@ -39,24 +39,23 @@ struct Term {
 
 SP_DEVICE Term term_of(const SortedIds &ids, uint32_t index)
 {
-    const uint32_t value = __ldg(&ids.all.sorted.values[ids.visit.first_pair + index]);
-    const Source *sources = ids.all.sources + ids.visit.job.first_lookup;
+    const uint32_t value = __ldg(&ids.all.sorted.values[ids.update.first_pair + index]);
+    const Source *sources = ids.all.sources + ids.update.job.first_lookup;
     const Source &source =
-        sources[first_not(1, ids.visit.job.lookups,
+        sources[first_not(1, ids.update.job.lookups,
                           [&](uint32_t l) { return __ldg(&sources[l].first_value) <= value; }) -
                 1];
     const sp_lookup &lookup = source.lookup;
     const uint32_t id = value - source.first_value,
                    bag = source.bags ? __ldg(&source.bags[id]) : id;
-    return {values_of(lookup.records, bag),
-            lookup.is_max ? winners_of(lookup.records, bag) : nullptr,
+    return {values_of(lookup.matrix, bag), lookup.is_max ? winners_of(lookup.matrix, bag) : nullptr,
             scale_of(lookup.list.weights, id) * scale_of(lookup.scales, bag),
             lookup.is_max ? position_of(lookup.list, id) : 0};
 }
 
 /* A block's shared memory. The job lies here, and not in the registers that the rows need. */
 struct Tile {
-    Visit visit;
+    Update update;
     const float *carries; /* of the earlier tiles that hold the first row */
     uint32_t carry_count;
     uint32_t rows[block_threads + 1]; /* and that of the next tile's first id */
@@ -78,7 +77,7 @@ struct Chunk : Team {
     uint32_t first, end;
 
     SP_DEVICE explicit Chunk(const Tile &tile)
-        : Team(team_size(tile.visit.job.cell.width, block_threads)), first(threadIdx.x - lane),
+        : Team(team_size(tile.update.job.cell.width, block_threads)), first(threadIdx.x - lane),
           end(first + size)
     {
     }
@@ -91,9 +90,9 @@ struct Chunk : Team {
 
 constexpr uint32_t sweep_columns = 4 * block_threads;
 
-SP_DEVICE size_t carry_floats(const Visit &visit)
+SP_DEVICE size_t carry_floats(const Update &update)
 {
-    return 4 * quads_of(visit.job.cell.width);
+    return 4 * quads_of(update.job.cell.width);
 }
 
 template <bool Whole>
@@ -126,29 +125,29 @@ SP_DEVICE void add_teams(Floats &sum, const Floats *sums, const Team &team, uint
 }
 
 /* A block per tile, which has work only if its last row goes on in the next. */
-__global__ void __launch_bounds__(block_threads) carry_kernel(Grid grid, Visits all)
+__global__ void __launch_bounds__(block_threads) carry_kernel(Grid grid, Updates all)
 {
     __shared__ Tile tile;
     const Share share = grid.share();
-    const Visit &visit = all.visits[share.job];
-    const SortedIds ids = {all, visit};
+    const Update &update = all.updates[share.job];
+    const SortedIds ids = {all, update};
     const uint32_t first = share.block * block_threads, leaving = ids.row(first + block_threads);
-    if (visit.job.action == SP_VISIT_RENORM || leaving == visit.job.cell.rows ||
+    if (update.job.action == SP_RENORM || leaving == update.job.cell.rows ||
         leaving != ids.row(first + block_threads - 1))
         return;
     if (threadIdx.x == 0)
-        tile.visit = visit;
+        tile.update = update;
     tile.rows[threadIdx.x] = ids.row(first + threadIdx.x);
     if (tile.rows[threadIdx.x] == leaving)
         tile.terms[threadIdx.x] = term_of(ids, first + threadIdx.x);
     __syncthreads();
     const Chunk chunk(tile);
-    const uint32_t start = tile.start_of(leaving, 0, block_threads), width = visit.job.cell.width;
-    float *carry = all.carries + visit.first_carry + share.block * carry_floats(visit);
+    const uint32_t start = tile.start_of(leaving, 0, block_threads), width = update.job.cell.width;
+    float *carry = all.carries + update.first_carry + share.block * carry_floats(update);
     for (uint32_t column = 0; column < width; column += sweep_columns) {
         const Columns columns = columns_from(column + 4 * chunk.lane, width);
         const uint32_t own = SP_MAX(start, chunk.first);
-        tile.tails[threadIdx.x] = visit.is_whole
+        tile.tails[threadIdx.x] = update.is_whole
                                       ? sum_terms<true>(tile.terms, own, chunk.end, columns)
                                       : sum_terms<false>(tile.terms, own, chunk.end, columns);
         __syncthreads();
@@ -185,7 +184,7 @@ template <bool Whole> SP_DEVICE void share_sums(Tile &tile, const Chunk &chunk, 
 #pragma unroll 4
     for (uint32_t c = chunk.first / chunk.size; c < tile.carry_count && columns.left > 0;
          c += teams)
-        add(sum, load<true>(tile.carries + c * carry_floats(tile.visit), columns));
+        add(sum, load<true>(tile.carries + c * carry_floats(tile.update), columns));
     tile.carried[threadIdx.x] = sum;
 }
 
@@ -236,7 +235,7 @@ template <class Rule, bool Whole>
 SP_DEVICE void finish_row(const Tile &tile, uint32_t last_id, Columns columns,
                           RowPiece<Rule, Whole> &piece, const Floats &g, float squares)
 {
-    const sp_visit &job = tile.visit.job;
+    const sp_row_update &job = tile.update.job;
     const uint32_t row = tile.rows[last_id];
     if constexpr (std::is_same_v<Rule, Accumulate>) {
         float *out = job.dense + size_t{row} * (job.cell.width + 1);
@@ -256,7 +255,7 @@ template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep s
 {
     constexpr int count = Rule::element_states > 0 ? SP_UPDATE_IN_FLIGHT / 2 : SP_UPDATE_IN_FLIGHT;
     constexpr bool has_rule = !std::is_same_v<Rule, Accumulate>;
-    const sp_visit &job = tile.visit.job;
+    const sp_row_update &job = tile.update.job;
     const Chunk chunk(tile);
     const Columns columns = sweep.columns;
     share_sums<Whole>(tile, chunk, columns);
@@ -310,52 +309,53 @@ template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep s
     }
 }
 
-SP_SHARED_INLINE bool is_due(const sp_visit &job, shardplan_optimizer_type type, bool second_pass)
+SP_SHARED_INLINE bool is_due(const sp_row_update &job, shardplan_optimizer_type type,
+                             bool second_pass)
 {
-    return job.action != SP_VISIT_RENORM && (!second_pass || job.row_sums) &&
-           type == (job.action == SP_VISIT_UPDATE ? job.rule.type : SHARDPLAN_NO_OPTIMIZER);
+    return job.action != SP_RENORM && (!second_pass || job.row_sums) &&
+           type == (job.action == SP_APPLY_RULE ? job.rule.type : SHARDPLAN_NO_OPTIMIZER);
 }
 
 /* Finding an id's gradient is a chain of loads, so all threads do that at once. */
 template <class Rule>
 SP_DEVICE void load_tile(Tile &tile, const SortedIds &ids, uint32_t number, bool second_pass)
 {
-    const Visit &visit = ids.visit;
+    const Update &update = ids.update;
     const uint32_t first = number * block_threads, index = first + threadIdx.x;
     const uint32_t row = ids.row(index), next_row = ids.row(index + 1);
     tile.rows[threadIdx.x] = row;
-    if (row < visit.job.cell.rows)
+    if (row < update.job.cell.rows)
         tile.terms[threadIdx.x] = term_of(ids, index);
     if (Rule::has_row_state && row != next_row) {
-        tile.row_states[threadIdx.x] = visit.job.cell.state[Rule::element_states][row];
+        tile.row_states[threadIdx.x] = update.job.cell.state[Rule::element_states][row];
         tile.squares[threadIdx.x] = second_pass ? *ids.row_sum(index, row) : 0;
     }
     if (threadIdx.x == 0)
-        tile.visit = visit;
+        tile.update = update;
     if (threadIdx.x == block_threads - 1) {
         tile.rows[block_threads] = next_row;
         tile.carry_count = count_carries(ids, number);
-        tile.carries =
-            ids.all.carries + visit.first_carry + (number - tile.carry_count) * carry_floats(visit);
+        tile.carries = ids.all.carries + update.first_carry +
+                       (number - tile.carry_count) * carry_floats(update);
     }
 }
 
 /* A block per tile, in the jobs of one type. */
 template <class Rule>
 __global__ void __launch_bounds__(block_threads, SP_UPDATE_BLOCKS)
-    update_kernel(Grid grid, Visits all, shardplan_optimizer_type type, bool second_pass)
+    update_kernel(Grid grid, Updates all, shardplan_optimizer_type type, bool second_pass)
 {
     __shared__ Tile tile;
     const Share share = grid.share();
-    const SortedIds ids = {all, all.visits[share.job]};
+    const SortedIds ids = {all, all.updates[share.job]};
     const uint32_t first = share.block * block_threads;
-    if (!is_due(ids.visit.job, type, second_pass) ||
+    if (!is_due(ids.update.job, type, second_pass) ||
         ids.row(first) == ids.row(first + block_threads))
         return;
     load_tile<Rule>(tile, ids, share.block, second_pass);
     __syncthreads();
 
-    const sp_visit &job = tile.visit.job;
+    const sp_row_update &job = tile.update.job;
     const uint32_t sweeps = (job.cell.width + sweep_columns - 1) / sweep_columns;
     const bool only_measures = job.row_sums && !second_pass;
     const bool measures_first =
@@ -366,7 +366,7 @@ __global__ void __launch_bounds__(block_threads, SP_UPDATE_BLOCKS)
         const uint32_t column = turn % sweeps * sweep_columns + 4 * Chunk(tile).lane;
         const Sweep sweep = {columns_from(column, job.cell.width),
                              turn < sweeps || (!second_pass && sweeps == 1), turn >= sweeps};
-        if (tile.visit.is_whole)
+        if (tile.update.is_whole)
             sweep_chunk<Rule, true>(tile, sweep);
         else
             sweep_chunk<Rule, false>(tile, sweep);
@@ -374,18 +374,18 @@ __global__ void __launch_bounds__(block_threads, SP_UPDATE_BLOCKS)
     }
     const uint32_t row = tile.rows[threadIdx.x];
     if (Rule::has_row_state && only_measures && row != tile.rows[threadIdx.x + 1])
-        *SortedIds{all, tile.visit}.row_sum(first + threadIdx.x, row) = tile.squares[threadIdx.x];
+        *SortedIds{all, tile.update}.row_sum(first + threadIdx.x, row) = tile.squares[threadIdx.x];
 }
 
 } // namespace
 
 void launch_updates(sp_queue *queue, const Upload &upload, const Deal &tiles,
-                    const Staged<Visit> &visits, const Visits &all, bool second_pass)
+                    const Staged<Update> &updates, const Updates &all, bool second_pass)
 {
     uint32_t types = 0;
     bool accumulates = false;
-    for (size_t j = 0; j < visits.count; j++) {
-        const sp_visit &job = visits.host[j].job;
+    for (size_t j = 0; j < updates.count; j++) {
+        const sp_row_update &job = updates.host[j].job;
         types |= is_due(job, job.rule.type, second_pass) << job.rule.type;
         accumulates |= is_due(job, SHARDPLAN_NO_OPTIMIZER, second_pass);
     }

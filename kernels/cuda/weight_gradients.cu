@@ -39,7 +39,7 @@ SP_DEVICE void dot_rows(const sp_lookup &lookup, const Team &team, uint32_t firs
 #pragma unroll
         for (int k = 0; k < in_flight; k++)
             sums[k] += dot(Quad<Whole>::decode(lookup.cell, stored[k]),
-                           load(values_of(lookup.records, bags[k]), columns));
+                           load(values_of(lookup.matrix, bags[k]), columns));
     });
 #pragma unroll
     for (int k = 0; k < in_flight; k++) {

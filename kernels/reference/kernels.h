@@ -12,24 +12,43 @@ void sp_use_reference_update(sp_device_ops *ops);
 
 static inline float sp_reference_weight(const sp_cell *cell, uint32_t row, uint32_t column)
 {
-    return sp_load_weight(cell->weights, cell->dtype, (size_t)row * cell->width + column);
+    const void *stored = (const char *)cell->weights + (size_t)row * cell->row_bytes;
+    switch (cell->dtype) {
+    case SHARDPLAN_FP32:
+        return ((const float *)stored)[column];
+    case SHARDPLAN_FP16:
+        return sp_from_fp16(((const uint16_t *)stored)[column]);
+    case SHARDPLAN_BF16:
+        return sp_from_bf16(((const uint16_t *)stored)[column]);
+    }
+    __builtin_unreachable();
 }
 
 static inline void sp_reference_set_weight(const sp_cell *cell, uint32_t row, uint32_t column,
                                            float value)
 {
-    sp_store_weight(cell->weights, cell->dtype, (size_t)row * cell->width + column, value);
+    void *stored = (char *)cell->weights + (size_t)row * cell->row_bytes;
+    switch (cell->dtype) {
+    case SHARDPLAN_FP32:
+        ((float *)stored)[column] = value;
+        break;
+    case SHARDPLAN_FP16:
+        ((uint16_t *)stored)[column] = sp_to_fp16(value);
+        break;
+    case SHARDPLAN_BF16:
+        ((uint16_t *)stored)[column] = sp_to_bf16(value);
+    }
 }
 
-static inline float *sp_reference_value(const sp_records *records, uint32_t bag, uint32_t column)
+static inline float *sp_reference_value(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)
 {
-    return &records->values[bag * records->stride + column];
+    return &matrix->values[bag * matrix->stride + column];
 }
 
-static inline uint32_t *sp_reference_winner(const sp_records *records, uint32_t bag,
+static inline uint32_t *sp_reference_winner(const sp_bag_matrix *matrix, uint32_t bag,
                                             uint32_t column)
 {
-    return &records->winners[bag * records->winner_stride + column];
+    return &matrix->winners[bag * matrix->winner_stride + column];
 }
 
 /* Where a bag starts, and the one before it ends. */

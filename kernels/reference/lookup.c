@@ -8,18 +8,18 @@ typedef struct {
 
 static const element nothing = {0, SP_NONE};
 
-static element read_element(const sp_records *records, uint32_t bag, uint32_t column)
+static element read_element(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)
 {
-    return (element){*sp_reference_value(records, bag, column),
-                     records->winners ? *sp_reference_winner(records, bag, column) : 0};
+    return (element){*sp_reference_value(matrix, bag, column),
+                     matrix->winners ? *sp_reference_winner(matrix, bag, column) : 0};
 }
 
-static void write_element(const sp_records *records, uint32_t bag, uint32_t column, element result,
-                          bool with_winner)
+static void write_element(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column,
+                          element result, bool with_winner)
 {
-    *sp_reference_value(records, bag, column) = result.value;
-    if (with_winner && records->winners)
-        *sp_reference_winner(records, bag, column) = result.winner;
+    *sp_reference_value(matrix, bag, column) = result.value;
+    if (with_winner && matrix->winners)
+        *sp_reference_winner(matrix, bag, column) = result.winner;
 }
 
 static element scaled(element result, const float *scales, uint32_t bag)
@@ -51,7 +51,7 @@ static void pool(sp_queue *queue, const sp_lookup *lookups, size_t count)
     for (const sp_lookup *lookup = lookups; count > 0; lookup++, count--) {
         for (uint32_t bag = 0; bag < lookup->list.bags; bag++) {
             for (uint32_t column = 0; column < lookup->cell.width; column++)
-                write_element(&lookup->records, bag, column, pool_element(lookup, bag, column),
+                write_element(&lookup->matrix, bag, column, pool_element(lookup, bag, column),
                               lookup->is_max);
         }
     }
@@ -78,7 +78,7 @@ static bool beats(element part, element best)
             (!sp_exceeds(best.value, part.value) && part.winner < best.winner));
 }
 
-static element combine_element(const sp_merge *job, const sp_records *parts, uint32_t bag,
+static element combine_element(const sp_merge *job, const sp_bag_matrix *parts, uint32_t bag,
                                uint32_t column)
 {
     element result = nothing;
@@ -95,7 +95,7 @@ static element combine_element(const sp_merge *job, const sp_records *parts, uin
     return scaled(result, job->scales, bag);
 }
 
-static void combine(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+static void combine(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                     size_t part_count)
 {
     (void)queue;
@@ -109,7 +109,7 @@ static void combine(sp_queue *queue, const sp_merge *jobs, size_t count, const s
     }
 }
 
-static void spread_element(const sp_merge *job, const sp_records *parts, uint32_t bag,
+static void spread_element(const sp_merge *job, const sp_bag_matrix *parts, uint32_t bag,
                            uint32_t column)
 {
     const element whole = scaled(read_element(&job->whole, bag, column), job->scales, bag);
@@ -121,7 +121,7 @@ static void spread_element(const sp_merge *job, const sp_records *parts, uint32_
     }
 }
 
-static void spread(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_records *parts,
+static void spread(sp_queue *queue, const sp_merge *jobs, size_t count, const sp_bag_matrix *parts,
                    size_t part_count)
 {
     (void)queue;
@@ -140,7 +140,7 @@ static float weight_gradient(const sp_lookup *lookup, uint32_t bag, uint32_t ind
     float sum = 0;
     for (uint32_t column = 0; row != SP_NONE && column < lookup->cell.width; column++)
         sum += sp_reference_weight(&lookup->cell, row, column) *
-               *sp_reference_value(&lookup->records, bag, column);
+               *sp_reference_value(&lookup->matrix, bag, column);
     return sum;
 }
 

@@ -4,7 +4,7 @@
 
 #include "kernels/device.h"
 
-/* Sets fill, copy, reduce, and survey through update_dense. They run at once, on host memory. */
+/* Sets fill, copy, reduce, and check_ids through update_dense. They run at once, on host memory. */
 void sp_use_reference_kernels(sp_device_ops *ops);
 
 #endif

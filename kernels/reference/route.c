@@ -6,19 +6,19 @@ static int64_t integer_at(const void *array, bool wide, int64_t index)
     return wide ? ((const int64_t *)array)[index] : ((const int32_t *)array)[index];
 }
 
-static int64_t id_at(const sp_feature_job *job, const sp_survey *survey, uint32_t index)
+static int64_t id_at(const sp_feature_job *job, const sp_checked_ids *checked, uint32_t index)
 {
-    return integer_at(job->ids, job->wide_ids, survey->first + index);
+    return integer_at(job->ids, job->wide_ids, checked->first + index);
 }
 
-static uint32_t bag_count(const sp_feature_job *job, const sp_survey *survey)
+static uint32_t bag_count(const sp_feature_job *job, const sp_checked_ids *checked)
 {
-    return job->unpooled ? survey->count : job->bags;
+    return job->unpooled ? checked->count : job->bags;
 }
 
-static uint32_t bag_start(const sp_feature_job *job, const sp_survey *survey, uint32_t bag)
+static uint32_t bag_start(const sp_feature_job *job, const sp_checked_ids *checked, uint32_t bag)
 {
-    return job->unpooled || survey->one_per_bag ? bag : job->offsets[bag];
+    return job->unpooled || checked->one_per_bag ? bag : job->offsets[bag];
 }
 
 static bool is_in_band(const sp_feature_job *job, uint32_t band, int64_t id)
@@ -36,14 +36,14 @@ static int64_t bag_length(const sp_feature_job *job, uint32_t bag)
     return integer_at(job->bounds, job->wide_bounds, bag + 1) - bound;
 }
 
-static sp_survey fault(sp_input_fault kind, int64_t place, int64_t value)
+static sp_checked_ids fault(sp_input_fault kind, int64_t place, int64_t value)
 {
-    return (sp_survey){.fault = kind, .place = place, .value = value};
+    return (sp_checked_ids){.fault = kind, .place = place, .value = value};
 }
 
-static sp_survey check_bounds(const sp_feature_job *job)
+static sp_checked_ids check_bounds(const sp_feature_job *job)
 {
-    sp_survey survey = {.one_per_bag = true};
+    sp_checked_ids checked = {.one_per_bag = true};
     if (job->form == SP_BY_OFFSETS) {
         int64_t before = 0;
         for (uint32_t place = 0; place <= job->bags; place++) {
@@ -52,7 +52,7 @@ static sp_survey check_bounds(const sp_feature_job *job)
                 return fault(SP_BAD_OFFSET, place, offset);
             before = offset;
         }
-        survey.first = integer_at(job->bounds, job->wide_bounds, 0);
+        checked.first = integer_at(job->bounds, job->wide_bounds, 0);
     }
     int64_t total = 0;
     for (uint32_t bag = 0; bag < job->bags; bag++) {
@@ -60,23 +60,23 @@ static sp_survey check_bounds(const sp_feature_job *job)
         if (length < 0 || length > job->capacity - total)
             return fault(SP_BAD_LENGTH, bag, length);
         total += length;
-        survey.one_per_bag &= length == 1;
+        checked.one_per_bag &= length == 1;
     }
     if (total > SP_MAX_IDS)
         return fault(SP_TOO_MANY_IDS, 0, total);
-    survey.count = (uint32_t)total;
-    return survey;
+    checked.count = (uint32_t)total;
+    return checked;
 }
 
-static sp_survey check_feature(const sp_feature_job *job)
+static sp_checked_ids check_feature(const sp_feature_job *job)
 {
-    const sp_survey survey = check_bounds(job);
-    for (uint32_t i = 0; i < survey.count; i++) {
-        const int64_t id = id_at(job, &survey, i);
+    const sp_checked_ids checked = check_bounds(job);
+    for (uint32_t i = 0; i < checked.count; i++) {
+        const int64_t id = id_at(job, &checked, i);
         if (id < 0 || id >= job->rows)
-            return fault(SP_BAD_ID, survey.first + i, id);
+            return fault(SP_BAD_ID, checked.first + i, id);
     }
-    return survey;
+    return checked;
 }
 
 static void write_offsets(const sp_feature_job *job)
@@ -86,38 +86,39 @@ static void write_offsets(const sp_feature_job *job)
         job->offsets[bag + 1] = job->offsets[bag] + (uint32_t)bag_length(job, bag);
 }
 
-static sp_band_count count_band(const sp_feature_job *job, const sp_survey *survey, uint32_t band)
+static sp_band_count count_band(const sp_feature_job *job, const sp_checked_ids *checked,
+                                uint32_t band)
 {
     sp_band_count count = {0};
-    for (uint32_t bag = 0; bag < bag_count(job, survey); bag++) {
+    for (uint32_t bag = 0; bag < bag_count(job, checked); bag++) {
         const uint32_t before = count.ids;
-        for (uint32_t i = bag_start(job, survey, bag); i < bag_start(job, survey, bag + 1); i++)
-            count.ids += is_in_band(job, band, id_at(job, survey, i));
+        for (uint32_t i = bag_start(job, checked, bag); i < bag_start(job, checked, bag + 1); i++)
+            count.ids += is_in_band(job, band, id_at(job, checked, i));
         count.bags += count.ids > before;
     }
     return count;
 }
 
-static void survey(sp_queue *queue, const sp_feature_job *jobs, size_t count, sp_survey *surveys,
-                   sp_band_count *counts, size_t band_count)
+static void check_ids(sp_queue *queue, const sp_feature_job *jobs, size_t count,
+                      sp_checked_ids *results, sp_band_count *counts, size_t band_count)
 {
     (void)queue;
     (void)band_count;
     for (size_t j = 0; j < count; j++) {
         const sp_feature_job *job = &jobs[j];
-        surveys[j] = check_feature(job);
-        if (surveys[j].fault != SP_INPUT_OK)
+        results[j] = check_feature(job);
+        if (results[j].fault != SP_INPUT_OK)
             continue;
-        if (!job->unpooled && !surveys[j].one_per_bag)
+        if (!job->unpooled && !results[j].one_per_bag)
             write_offsets(job);
-        for (uint32_t i = 0; job->own_ids && surveys[j].count <= job->room && i < surveys[j].count;
+        for (uint32_t i = 0; job->own_ids && results[j].count <= job->room && i < results[j].count;
              i++) {
-            job->own_ids[i] = (uint32_t)id_at(job, &surveys[j], i);
+            job->own_ids[i] = (uint32_t)id_at(job, &results[j], i);
             if (job->weights && job->own_weights)
-                job->own_weights[i] = job->weights[surveys[j].first + i];
+                job->own_weights[i] = job->weights[results[j].first + i];
         }
         for (uint32_t band = 0; job->cuts && band < job->bands; band++)
-            counts[job->first_band + band] = count_band(job, &surveys[j], band);
+            counts[job->first_band + band] = count_band(job, &results[j], band);
     }
 }
 
@@ -125,30 +126,30 @@ static void put_id(const sp_feature_job *job, uint32_t index, int64_t first_row,
                    const sp_list *list, uint32_t place)
 {
     if (list->ids)
-        list->ids[place] = (uint32_t)(id_at(job, &job->survey, index) - first_row);
+        list->ids[place] = (uint32_t)(id_at(job, &job->checked, index) - first_row);
     if (list->weights)
-        list->weights[place] = job->weights[job->survey.first + index];
+        list->weights[place] = job->weights[job->checked.first + index];
     if (list->positions)
         list->positions[place] = index;
 }
 
-static void scatter_whole(const sp_feature_job *job, const sp_list *list)
+static void write_whole(const sp_feature_job *job, const sp_list *list)
 {
-    const uint32_t bags = bag_count(job, &job->survey);
-    for (uint32_t i = 0; i < job->survey.count; i++)
+    const uint32_t bags = bag_count(job, &job->checked);
+    for (uint32_t i = 0; i < job->checked.count; i++)
         put_id(job, i, 0, list, i);
     for (uint32_t bag = 0; list->offsets && bags > 0 && bag <= bags; bag++)
-        list->offsets[bag] = bag_start(job, &job->survey, bag);
+        list->offsets[bag] = bag_start(job, &job->checked, bag);
 }
 
-static void scatter_band(const sp_feature_job *job, uint32_t band, const sp_list *list)
+static void write_band(const sp_feature_job *job, uint32_t band, const sp_list *list)
 {
-    const sp_survey *survey = &job->survey;
+    const sp_checked_ids *checked = &job->checked;
     uint32_t place = 0, slot = 0;
-    for (uint32_t bag = 0; bag < bag_count(job, survey); bag++) {
+    for (uint32_t bag = 0; bag < bag_count(job, checked); bag++) {
         const uint32_t start = place;
-        for (uint32_t i = bag_start(job, survey, bag); i < bag_start(job, survey, bag + 1); i++) {
-            if (!is_in_band(job, band, id_at(job, survey, i)))
+        for (uint32_t i = bag_start(job, checked, bag); i < bag_start(job, checked, bag + 1); i++) {
+            if (!is_in_band(job, band, id_at(job, checked, i)))
                 continue;
             job->picks[i] = (sp_pick){band, place == start ? slot : SP_NONE};
             if (job->places)
@@ -167,17 +168,17 @@ static void scatter_band(const sp_feature_job *job, uint32_t band, const sp_list
 
 static void write_scales(const sp_feature_job *job)
 {
-    const sp_survey *survey = &job->survey;
-    for (uint32_t bag = 0; bag < bag_count(job, survey); bag++) {
+    const sp_checked_ids *checked = &job->checked;
+    for (uint32_t bag = 0; bag < bag_count(job, checked); bag++) {
         uint32_t ids = 0;
-        for (uint32_t i = bag_start(job, survey, bag); i < bag_start(job, survey, bag + 1); i++)
-            ids += id_at(job, survey, i) != job->padding;
+        for (uint32_t i = bag_start(job, checked, bag); i < bag_start(job, checked, bag + 1); i++)
+            ids += id_at(job, checked, i) != job->padding;
         job->scales[bag] = ids > 0 ? 1 / (float)ids : 0;
     }
 }
 
-static void scatter(sp_queue *queue, const sp_feature_job *jobs, size_t count, const sp_list *lists,
-                    size_t band_count)
+static void bucketize(sp_queue *queue, const sp_feature_job *jobs, size_t count,
+                      const sp_list *lists, size_t band_count)
 {
     (void)queue;
     (void)band_count;
@@ -185,9 +186,9 @@ static void scatter(sp_queue *queue, const sp_feature_job *jobs, size_t count, c
         if (job->scales)
             write_scales(job);
         if (!job->cuts)
-            scatter_whole(job, &lists[job->first_band]);
+            write_whole(job, &lists[job->first_band]);
         for (uint32_t band = 0; job->cuts && band < job->bands; band++)
-            scatter_band(job, band, &lists[job->first_band + band]);
+            write_band(job, band, &lists[job->first_band + band]);
     }
 }
 
@@ -201,8 +202,8 @@ static size_t no_workspace(const sp_device *device, const sp_feature_job *jobs, 
 
 void sp_use_reference_route(sp_device_ops *ops)
 {
-    ops->survey_workspace = no_workspace;
-    ops->survey = survey;
-    ops->scatter_workspace = no_workspace;
-    ops->scatter = scatter;
+    ops->check_workspace = no_workspace;
+    ops->check_ids = check_ids;
+    ops->bucketize_workspace = no_workspace;
+    ops->bucketize = bucketize;
 }

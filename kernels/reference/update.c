@@ -1,4 +1,4 @@
-/* Visiting the rows that a step names, and the optimizers' rules. */
+/* Changing the rows that a step names, and the optimizers' rules. */
 #include "kernels/reference/kernels.h"
 
 #include <math.h>
@@ -18,12 +18,12 @@ typedef struct {
 
 static float mention_gradient(const sp_lookup *lookup, const mention *id, uint32_t column)
 {
-    if (lookup->is_max && *sp_reference_winner(&lookup->records, id->bag, column) !=
+    if (lookup->is_max && *sp_reference_winner(&lookup->matrix, id->bag, column) !=
                               sp_reference_position(&lookup->list, id->index))
         return 0;
     const float weight = lookup->list.weights ? lookup->list.weights[id->index] : 1;
     const float scale = lookup->scales ? lookup->scales[id->bag] : 1;
-    return *sp_reference_value(&lookup->records, id->bag, column) * weight * scale;
+    return *sp_reference_value(&lookup->matrix, id->bag, column) * weight * scale;
 }
 
 static float gradient_at(const row_gradient *gradient, uint32_t column)
@@ -61,9 +61,11 @@ static float direction(const sp_cell *cell, const sp_rule *rule, uint32_t row, u
         cell->state[0][at] += rule->decay1 * (g - cell->state[0][at]);
         cell->state[1][at] += rule->decay2 * (g * g - cell->state[1][at]);
         return cell->state[0][at] / (sqrtf(cell->state[1][at]) + rule->eps);
-    default:
-        return g;
+    case SHARDPLAN_NO_OPTIMIZER:
+    case SHARDPLAN_SGD:
+        break;
     }
+    return g;
 }
 
 /* `squares` is the sum of g^2 over the whole row. */
@@ -79,7 +81,7 @@ static void update_row(const sp_cell *cell, const sp_rule *rule, uint32_t row,
     }
 }
 
-static void accumulate_row(const sp_visit *job, uint32_t row, const row_gradient *gradient)
+static void accumulate_row(const sp_row_update *job, uint32_t row, const row_gradient *gradient)
 {
     float *out = job->dense + (size_t)row * (job->cell.width + 1);
     for (uint32_t column = 0; column < job->cell.width; column++)
@@ -88,7 +90,7 @@ static void accumulate_row(const sp_visit *job, uint32_t row, const row_gradient
 }
 
 /* The row's norm, before the root is taken. */
-static float sum_of_powers(const sp_visit *job, uint32_t row)
+static float sum_of_powers(const sp_row_update *job, uint32_t row)
 {
     float sum = 0;
     for (uint32_t column = 0; column < job->cell.width; column++) {
@@ -98,7 +100,7 @@ static float sum_of_powers(const sp_visit *job, uint32_t row)
     return sum;
 }
 
-static void renorm_row(const sp_visit *job, uint32_t row, float powers)
+static void renorm_row(const sp_row_update *job, uint32_t row, float powers)
 {
     const float norm = isinf(job->norm_type) ? powers : powf(powers, 1 / job->norm_type);
     const float scale = job->max_norm / (norm + 1e-7F);
@@ -107,24 +109,25 @@ static void renorm_row(const sp_visit *job, uint32_t row, float powers)
                                 sp_reference_weight(&job->cell, row, column) * scale);
 }
 
-static float row_sum(const sp_visit *job, uint32_t row, const row_gradient *gradient)
+static float row_sum(const sp_row_update *job, uint32_t row, const row_gradient *gradient)
 {
-    if (job->action == SP_VISIT_RENORM)
+    if (job->action == SP_RENORM)
         return sum_of_powers(job, row);
     return sum_of_squares(&job->cell, &job->rule, gradient);
 }
 
-static void finish_row(const sp_visit *job, uint32_t row, const row_gradient *gradient, float sum)
+static void finish_row(const sp_row_update *job, uint32_t row, const row_gradient *gradient,
+                       float sum)
 {
-    if (job->action == SP_VISIT_UPDATE)
+    if (job->action == SP_APPLY_RULE)
         update_row(&job->cell, &job->rule, row, gradient, sum);
-    else if (job->action == SP_VISIT_ACCUMULATE)
+    else if (job->action == SP_ACCUMULATE)
         accumulate_row(job, row, gradient);
     else
         renorm_row(job, row, sum);
 }
 
-static size_t list_mentions(const sp_visit *job, const sp_lookup *lookups, mention *mentions)
+static size_t list_mentions(const sp_row_update *job, const sp_lookup *lookups, mention *mentions)
 {
     size_t count = 0;
     for (uint32_t l = job->first_lookup; l < job->first_lookup + job->lookups; l++) {
@@ -163,8 +166,8 @@ static void sort_mentions(mention *mentions, size_t count)
     }
 }
 
-static void visit(const sp_visit *job, const sp_lookup *lookups, mention *mentions,
-                  bool second_pass)
+static void update_cell(const sp_row_update *job, const sp_lookup *lookups, mention *mentions,
+                        bool second_pass)
 {
     const size_t count = list_mentions(job, lookups, mentions);
     sort_mentions(mentions, count);
@@ -182,12 +185,12 @@ static void visit(const sp_visit *job, const sp_lookup *lookups, mention *mentio
     }
 }
 
-static size_t visit_workspace(const sp_device *device, const sp_visit *jobs, size_t count,
-                              const sp_lookup *lookups)
+static size_t update_workspace(const sp_device *device, const sp_row_update *jobs, size_t count,
+                               const sp_lookup *lookups)
 {
     (void)device;
     size_t most = 0;
-    for (const sp_visit *job = jobs; count > 0; job++, count--) {
+    for (const sp_row_update *job = jobs; count > 0; job++, count--) {
         size_t ids = 0;
         for (uint32_t l = 0; l < job->lookups; l++)
             ids += lookups[job->first_lookup + l].list.count;
@@ -196,13 +199,13 @@ static size_t visit_workspace(const sp_device *device, const sp_visit *jobs, siz
     return most * sizeof(mention);
 }
 
-static void visit_rows(sp_queue *queue, const sp_visit *jobs, size_t count,
-                       const sp_lookup *lookups, size_t lookup_count, bool second_pass)
+static void update_rows(sp_queue *queue, const sp_row_update *jobs, size_t count,
+                        const sp_lookup *lookups, size_t lookup_count, bool second_pass)
 {
     (void)lookup_count;
-    for (const sp_visit *job = jobs; count > 0; job++, count--) {
+    for (const sp_row_update *job = jobs; count > 0; job++, count--) {
         if (!second_pass || job->row_sums)
-            visit(job, lookups, queue->workspace, second_pass);
+            update_cell(job, lookups, queue->workspace, second_pass);
     }
 }
 
@@ -223,7 +226,7 @@ static void update_dense(sp_queue *queue, const sp_dense_update *jobs, size_t co
 
 void sp_use_reference_update(sp_device_ops *ops)
 {
-    ops->visit_workspace = visit_workspace;
-    ops->visit_rows = visit_rows;
+    ops->update_workspace = update_workspace;
+    ops->update_rows = update_rows;
     ops->update_dense = update_dense;
 }

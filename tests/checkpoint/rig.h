@@ -2,7 +2,7 @@
 #ifndef SP_TESTS_CHECKPOINT_RIG_H
 #define SP_TESTS_CHECKPOINT_RIG_H
 
-#include "embedding/checkpoint/contents.h"
+#include "checkpoint/contents.h"
 #include "tests/support/ranks.h"
 
 #define TEST_IN_SHARED_FOLDER(test)                                                                \

@@ -76,18 +76,18 @@ static void staging_shrinks_to_what_the_memory_limit_leaves(void **state)
     (void)state;
     for (size_t cut = 0; cut < SP_COUNT(cuts); cut++) {
         shardplan_runtime *from = create_model(cut), *to = create_model(SP_COUNT(cuts) - 1 - cut);
-        const int64_t held = from->ledger.held;
-        from->ledger.limit = held + 100 + 20 * sp_test_rank();
-        to->ledger.limit = to->ledger.held + 200 - 30 * sp_test_rank();
+        const int64_t held = from->budget.held;
+        from->budget.limit = held + 100 + 20 * sp_test_rank();
+        to->budget.limit = to->budget.held + 200 - 30 * sp_test_rank();
         save_marked(from, NULL);
-        assert_int_equal(from->ledger.held, held);
+        assert_int_equal(from->budget.held, held);
         assert_ok(shardplan_checkpoint_load(to, "saved", NULL, &error), &error);
         assert_marked(to, MARKED);
         shardplan_runtime_destroy(from);
         shardplan_runtime_destroy(to);
     }
     shardplan_runtime *full = create_model(3);
-    full->ledger.limit = sp_test_rank() == sp_test_size() / 2 ? full->ledger.held : INT64_MAX;
+    full->budget.limit = sp_test_rank() == sp_test_size() / 2 ? full->budget.held : INT64_MAX;
     assert_fails(shardplan_checkpoint_save(full, "new", NULL, &error), &error,
                  SHARDPLAN_OUT_OF_MEMORY, "staging a checkpoint");
     assert_int_equal(access("new", F_OK), -1);

@@ -282,9 +282,9 @@ static void a_step_keeps_to_the_planned_memory(void **state)
     shardplan_memory planned = {.size = sizeof planned};
     shardplan_error *error = NULL;
     assert_ok(shardplan_plan_rank_memory(runtime->plan, runtime->rank, &planned), &error);
-    runtime->ledger.limit = runtime->ledger.held + planned.buffer_bytes / 4;
+    runtime->budget.limit = runtime->budget.held + planned.buffer_bytes / 4;
     assert_fails(train(net, &error), &error, SHARDPLAN_OUT_OF_MEMORY, "memory_per_rank");
-    runtime->ledger.limit = runtime->ledger.held + planned.buffer_bytes;
+    runtime->budget.limit = runtime->budget.held + planned.buffer_bytes;
     assert_ok(train(net, &error), &error);
 }
 

@@ -2,9 +2,9 @@
  * drops the factors' low bits. It also refuses a use whose bits cuBLAS does not promise to repeat.
  */
 #include "base/half.h"
+#include "kernels/cpu/blas.h"
 #include "tests/emulator/emulator.h"
 
-#include <cblas.h>
 #include <cublas_v2.h>
 #include <dlfcn.h>
 

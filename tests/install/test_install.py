@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
-"""Installs the last commit as a stranger would, in three builds. It takes minutes.
+"""Installs the last commit as a stranger would, in four builds. It takes minutes.
 
-A clone is built without MPI, and makes the tarball. The tarball is built with all that this
-machine has, and once more by `make distcheck`, with clang and without CUDA.
+A clone is built as the planner alone, then without MPI, and makes the tarball. The tarball is built
+with all that this machine has, and once more by `make distcheck`, with clang and without CUDA.
 """
 
 from __future__ import annotations
@@ -54,8 +54,10 @@ class Installation(commands.CommandTest):
         clone = cls.folder / "clone"
         run("git", "clone", commands.SOURCE_DIR.as_uri(), clone)
         run("autoreconf", "--install", clone)
-        configure(clone, "--without-mpi", f"--prefix={cls.folder}/planner", "CFLAGS=-O0")
-        run(*MAKE, "-C", clone, "install")
+        for name, option in ("planner", "--disable-runtime"), ("alone", "--without-mpi"):
+            configure(clone, option, "--without-cuda", f"--prefix={cls.folder / name}", "CFLAGS=-O0")
+            run(*MAKE, "-C", clone, "install")
+            run(*MAKE, "-C", clone, "clean")
         configure(clone)
         run(*MAKE, "-C", clone, "dist")
         shutil.move(next(clone.glob("*.tar.gz")), cls.folder / "tarball")
@@ -112,14 +114,15 @@ class Installation(commands.CommandTest):
             self.assertIn(name, run(prefix / "bin" / name, "--version").stdout)
             self.assertTrue((prefix / f"share/man/man1/{name}.1").is_file(), name)
         run(prefix / "bin/shardplan", "validate", "plan.json")
-        self.assertNotRegex(run("ldd", prefix / "bin/shardplan").stdout, "libmpi|libcuda")
+        binaries = [*prefix.glob("bin/*"), *prefix.glob("lib/lib*.so")]
+        self.assertNotRegex(run("ldd", *binaries).stdout, "libmpi|blas|libcuda")
 
-    def check_lookups(self, prefix: Path) -> None:
+    def check_lookups(self, prefix: Path, *launcher: object) -> None:
         commands.write_tensors("batch", {"item.ids": Tensor("I64", [2, 3], [0, 9, 4, 5, 5, 1])})
-        arguments = ["plan.json", "--input", "batch", "--output", "output"]
-        commands.mpirun(2, prefix / "bin/shardplan-run", *arguments)
+        plan = ["plan.json"] if launcher else ["plan.json", "--world-size=1"]
+        run(*launcher, prefix / "bin/shardplan-run", *plan, "--input=batch", "--output=output")
         self.assertEqual(commands.read_tensors("output")["item.output"].values, [3] * 4)
-        bench = commands.mpirun(2, prefix / "bin/shardplan-bench", "plan.json", "--json")
+        bench = run(*launcher, prefix / "bin/shardplan-bench", *plan, "--json")
         self.assertEqual(json.loads(bench.stdout)["wrong"], 0)
 
     def check_cuda_module(self, prefix: Path) -> None:
@@ -136,6 +139,13 @@ class Installation(commands.CommandTest):
         self.check_exports(prefix, "libshardplan")
         self.check_program(prefix, "planner.c", "shardplan", 1, "2 shards\n")
 
+    def test_without_mpi_one_rank_runs_and_mpirun_is_refused(self) -> None:
+        prefix = self.folder / "alone"
+        self.check_commands(prefix, COMMANDS)
+        self.check_lookups(prefix)
+        bench = [prefix / "bin/shardplan-bench", "plan.json"]
+        self.assertIn("built without MPI", run("mpirun", "-n", 2, *bench, status=1).stderr)
+
     def test_the_tarball_has_every_file(self) -> None:
         source = self.unpack()
         tracked = run("git", "-C", commands.SOURCE_DIR, "ls-tree", "-r", "--name-only", "HEAD")
@@ -148,7 +158,7 @@ class Installation(commands.CommandTest):
         run(*MAKE, "-C", source, "install")
         shutil.rmtree(source)
         self.check_commands(prefix, COMMANDS)
-        self.check_lookups(prefix)
+        self.check_lookups(prefix, "mpirun", "-n", 2)
         self.check_cuda_module(prefix)
         self.check_headers(prefix)
         self.check_exports(prefix, "libshardplan", "libshardplan-runtime")

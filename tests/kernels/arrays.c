@@ -1,6 +1,6 @@
 /* Scenarios of fill, copy and reduce. */
-#include "base/half.h"
 #include "tests/kernels/rig.h"
+#include "tests/support/weights.h"
 
 void play_fill(rig *r)
 {

@@ -1,9 +1,10 @@
-/* Random cells, records and lookups, in the rig's memory. */
-#include "base/half.h"
+/* Random cells, matrices and lookups, in the rig's memory. */
 #include "tests/kernels/rig.h"
+#include "tests/support/weights.h"
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { EMPTY_JOB = 3 };
 
@@ -83,24 +84,23 @@ static size_t strided_count(uint32_t bags, uint32_t width, int64_t stride)
     return bags ? (bags - 1) * (size_t)stride + width : 0;
 }
 
-sp_records rig_records(rig *r, uint32_t bags, uint32_t width, bool filled)
+sp_bag_matrix rig_matrix(rig *r, uint32_t bags, uint32_t width, bool filled)
 {
-    sp_records records = {.stride = draw_stride(r, width)};
-    const size_t count = strided_count(bags, width, records.stride);
-    records.values = filled ? rig_floats(r, "records", count, -1, 1)
-                            : rig_put(r, "results", NULL, count, sizeof(float), RIG_FP32);
-    return records;
+    sp_bag_matrix matrix = {.stride = draw_stride(r, width)};
+    const size_t count = strided_count(bags, width, matrix.stride);
+    matrix.values = filled ? rig_floats(r, "matrix", count, -1, 1)
+                           : rig_put(r, "results", NULL, count, sizeof(float), RIG_FP32);
+    return matrix;
 }
 
-void rig_add_winners(rig *r, sp_records *records, uint32_t bags, uint32_t width, uint32_t *packed)
+void rig_add_winners(rig *r, sp_bag_matrix *matrix, uint32_t bags, uint32_t width, uint32_t *packed)
 {
-    records->winner_stride = draw_stride(r, width);
-    const size_t count = strided_count(bags, width, records->winner_stride);
+    matrix->winner_stride = draw_stride(r, width);
+    const size_t count = strided_count(bags, width, matrix->winner_stride);
     uint32_t *winners = packed ? SP_TEST_NEW(uint32_t, count) : NULL;
     for (size_t bag = 0; packed && bag < bags; bag++)
-        memcpy(winners + bag * records->winner_stride, packed + bag * width,
-               width * sizeof *packed);
-    records->winners = rig_take(r, "winners", winners, count, sizeof *winners, RIG_EXACT);
+        memcpy(winners + bag * matrix->winner_stride, packed + bag * width, width * sizeof *packed);
+    matrix->winners = rig_take(r, "winners", winners, count, sizeof *winners, RIG_EXACT);
     free(packed);
 }
 
@@ -187,9 +187,9 @@ sp_lookup rig_lookup(rig *r, const rig_band *band, uint32_t bags, uint32_t width
     sp_lookup lookup = {.first_row = band->first_row, .padding = band->padding};
     lookup.is_max = rig_one_in(r, 3);
     const sp_list host = draw_host_list(r, band, bags, lookup.is_max && rig_one_in(r, 2));
-    lookup.records = rig_records(r, bags, width, backward);
+    lookup.matrix = rig_matrix(r, bags, width, backward);
     if (lookup.is_max && (backward || !rig_one_in(r, 3)))
-        rig_add_winners(r, &lookup.records, bags, width,
+        rig_add_winners(r, &lookup.matrix, bags, width,
                         backward ? draw_winners(r, &host, width) : NULL);
     lookup.list = host;
     lookup.list.ids = take_indexes(r, "ids", host.ids, host.count);

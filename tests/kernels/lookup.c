@@ -94,17 +94,17 @@ static uint32_t *draw_winners(rig *r, uint32_t rows, uint32_t width, uint32_t pa
     return winners;
 }
 
-static sp_records draw_side(rig *r, const sp_merge *job, uint32_t rows, uint32_t part, bool filled,
-                            bool with_winners)
+static sp_bag_matrix draw_side(rig *r, const sp_merge *job, uint32_t rows, uint32_t part,
+                               bool filled, bool with_winners)
 {
-    sp_records records = rig_records(r, rows, job->width, filled);
+    sp_bag_matrix matrix = rig_matrix(r, rows, job->width, filled);
     if (with_winners)
-        rig_add_winners(r, &records, rows, job->width,
+        rig_add_winners(r, &matrix, rows, job->width,
                         filled ? draw_winners(r, rows, job->width, part) : NULL);
-    return records;
+    return matrix;
 }
 
-static sp_merge draw_merge(rig *r, int j, sp_records *parts, bool backward)
+static sp_merge draw_merge(rig *r, int j, sp_bag_matrix *parts, bool backward)
 {
     sp_merge job = {.bags = rig_job_bags(r, j)};
     job.width = rig_job_width(r, j);
@@ -126,7 +126,7 @@ static sp_merge draw_merge(rig *r, int j, sp_records *parts, bool backward)
 static void merge(rig *r, bool backward)
 {
     sp_merge jobs[RIG_JOBS];
-    sp_records parts[RIG_JOBS * MOST_PARTS];
+    sp_bag_matrix parts[RIG_JOBS * MOST_PARTS];
     uint32_t count = 0;
     for (int j = 0; j < RIG_JOBS; j++) {
         jobs[j] = draw_merge(r, j, &parts[count], backward);

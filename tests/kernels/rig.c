@@ -1,9 +1,10 @@
 #include "tests/kernels/rig.h"
 
 #include "base/alloc.h"
-#include "base/half.h"
+#include "tests/support/weights.h"
 
 #include <math.h>
+#include <string.h>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

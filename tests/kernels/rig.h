@@ -58,9 +58,10 @@ float *rig_floats(rig *r, const char *name, size_t count, float low, float high)
 sp_cell rig_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype,
                  shardplan_optimizer_type optimizer);
 /* Values in [-1, 1] if `filled`, else sentinels; no winners. */
-sp_records rig_records(rig *r, uint32_t bags, uint32_t width, bool filled);
+sp_bag_matrix rig_matrix(rig *r, uint32_t bags, uint32_t width, bool filled);
 /* Adds winners: those of `packed`, which it frees, or sentinels for NULL. */
-void rig_add_winners(rig *r, sp_records *records, uint32_t bags, uint32_t width, uint32_t *packed);
+void rig_add_winners(rig *r, sp_bag_matrix *matrix, uint32_t bags, uint32_t width,
+                     uint32_t *packed);
 /* [bags + 1] on the host, from 0: ragged, with empty bags and perhaps a long one. */
 uint32_t *rig_host_offsets(rig *r, uint32_t bags);
 
@@ -78,7 +79,7 @@ typedef struct {
 } rig_band;
 
 rig_band rig_draw_band(rig *r);
-/* A lookup without its cell. Its records are gradients if `backward`, else room for results. */
+/* A lookup without its cell. Its matrix has gradients if `backward`, else room for results. */
 sp_lookup rig_lookup(rig *r, const rig_band *band, uint32_t bags, uint32_t width, bool backward);
 
 rig_scenario play_fill, play_copy, play_reduce, play_route, play_bad_input, play_pool,

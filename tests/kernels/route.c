@@ -1,4 +1,4 @@
-/* Scenarios of survey and scatter. */
+/* Scenarios of check_ids and bucketize. */
 #include "tests/kernels/rig.h"
 
 #include <inttypes.h>
@@ -37,7 +37,7 @@ static void draw_rows(rig *r, sp_feature_job *job, int64_t *cuts)
 }
 
 /* Returns the range of the id array that the bags use. */
-static sp_survey draw_bounds(rig *r, sp_feature_job *job)
+static sp_checked_ids draw_bounds(rig *r, sp_feature_job *job)
 {
     uint32_t *offsets = rig_host_offsets(r, job->bags);
     job->form = (sp_bag_form)rig_draw(r, SP_BY_OFFSETS, SP_BY_FIXED_LENGTH);
@@ -46,8 +46,8 @@ static sp_survey draw_bounds(rig *r, sp_feature_job *job)
     for (uint32_t bag = 0; regular && bag <= job->bags; bag++)
         offsets[bag] = bag * job->bag_length;
     const bool by_offsets = job->form == SP_BY_OFFSETS;
-    const sp_survey used = {.first = by_offsets ? rig_draw(r, 0, 7) : 0,
-                            .count = offsets[job->bags]};
+    const sp_checked_ids used = {.first = by_offsets ? rig_draw(r, 0, 7) : 0,
+                                 .count = offsets[job->bags]};
     int64_t *bounds = SP_TEST_NEW(int64_t, job->bags + 1);
     for (uint32_t i = 0; i < job->bags + by_offsets; i++)
         bounds[i] = by_offsets ? used.first + offsets[i] : offsets[i + 1] - offsets[i];
@@ -76,7 +76,7 @@ static sp_feature_job draw_feature(rig *r, uint32_t bags, bool spoiled)
     job.unpooled = rig_one_in(r, 5);
     int64_t cuts[MOST_BANDS + 1];
     draw_rows(r, &job, cuts);
-    const sp_survey used = draw_bounds(r, &job);
+    const sp_checked_ids used = draw_bounds(r, &job);
     job.capacity = used.first + used.count + rig_draw(r, 0, 3);
     int64_t *ids = SP_TEST_NEW(int64_t, job.capacity);
     for (int64_t i = 0; i < job.capacity; i++) {
@@ -99,17 +99,17 @@ static sp_feature_job draw_feature(rig *r, uint32_t bags, bool spoiled)
     return job;
 }
 
-/* Puts what the survey must find among the rig's arrays, to be compared with them. */
-static void note_survey(rig *r, const sp_feature_job *job, const sp_band_count *counts)
+/* Puts what the check must find among the rig's arrays, to be compared with them. */
+static void note_findings(rig *r, const sp_feature_job *job, const sp_band_count *counts)
 {
-    const sp_survey *found = &job->survey;
+    const sp_checked_ids *found = &job->checked;
     const int64_t fault[] = {found->fault, found->place, found->value};
     const int64_t result[] = {SP_INPUT_OK, found->count, found->count ? found->first : 0,
                               job->unpooled || found->one_per_bag};
     if (found->fault != SP_INPUT_OK)
-        rig_put(r, "survey", fault, SP_COUNT(fault), sizeof *fault, RIG_EXACT);
+        rig_put(r, "findings", fault, SP_COUNT(fault), sizeof *fault, RIG_EXACT);
     else
-        rig_put(r, "survey", result, SP_COUNT(result), sizeof *result, RIG_EXACT);
+        rig_put(r, "findings", result, SP_COUNT(result), sizeof *result, RIG_EXACT);
     if (found->fault == SP_INPUT_OK && job->cuts)
         rig_put(r, "band counts", counts, job->bands, sizeof *counts, RIG_EXACT);
     if (found->fault != SP_INPUT_OK || found->one_per_bag || job->unpooled)
@@ -123,7 +123,7 @@ static uint32_t *room(rig *r, const char *name, bool wanted, size_t count)
 
 static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, sp_list *lists)
 {
-    const uint32_t ids = job->survey.count;
+    const uint32_t ids = job->checked.count;
     const bool positions = job->cuts && rig_one_in(r, 2);
     if (!job->unpooled && rig_one_in(r, 2))
         job->scales = rig_put(r, "scales", NULL, job->bags, sizeof(float), RIG_FP32);
@@ -136,7 +136,7 @@ static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, 
         list->count = job->cuts ? counts[band].ids : ids;
         list->bags = job->cuts ? counts[band].bags : job->unpooled ? ids : job->bags;
         const bool ragged =
-            job->cuts ? list->bags < list->count : !job->unpooled && !job->survey.one_per_bag;
+            job->cuts ? list->bags < list->count : !job->unpooled && !job->checked.one_per_bag;
         if (job->own_ids)
             continue;
         list->ids = room(r, "list ids", true, list->count);
@@ -149,7 +149,7 @@ static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, 
 static void route(rig *r, bool spoiled)
 {
     sp_feature_job jobs[RIG_JOBS];
-    sp_survey surveys[RIG_JOBS];
+    sp_checked_ids results[RIG_JOBS];
     sp_band_count counts[RIG_JOBS * MOST_BANDS];
     sp_list lists[RIG_JOBS * MOST_BANDS];
     uint32_t bands = 0;
@@ -158,22 +158,22 @@ static void route(rig *r, bool spoiled)
         jobs[j].first_band = bands;
         bands += jobs[j].bands;
     }
-    memset(surveys, 0xff, sizeof surveys);
+    memset(results, 0xff, sizeof results);
     memset(counts, 0xff, sizeof counts);
-    rig_workspace(r, r->ops->survey_workspace(r->queue->device, jobs, RIG_JOBS));
-    r->ops->survey(r->queue, jobs, RIG_JOBS, surveys, counts, bands);
+    rig_workspace(r, r->ops->check_workspace(r->queue->device, jobs, RIG_JOBS));
+    r->ops->check_ids(r->queue, jobs, RIG_JOBS, results, counts, bands);
     for (int j = 0; j < RIG_JOBS; j++) {
-        jobs[j].survey = surveys[j];
-        note_survey(r, &jobs[j], &counts[jobs[j].first_band]);
+        jobs[j].checked = results[j];
+        note_findings(r, &jobs[j], &counts[jobs[j].first_band]);
     }
     if (spoiled)
         return;
     for (int j = 0; j < RIG_JOBS; j++) {
-        assert_int_equal(surveys[j].fault, SP_INPUT_OK);
+        assert_int_equal(results[j].fault, SP_INPUT_OK);
         make_room(r, &jobs[j], &counts[jobs[j].first_band], &lists[jobs[j].first_band]);
     }
-    rig_workspace(r, r->ops->scatter_workspace(r->queue->device, jobs, RIG_JOBS));
-    r->ops->scatter(r->queue, jobs, RIG_JOBS, lists, bands);
+    rig_workspace(r, r->ops->bucketize_workspace(r->queue->device, jobs, RIG_JOBS));
+    r->ops->bucketize(r->queue, jobs, RIG_JOBS, lists, bands);
 }
 
 void play_route(rig *r)
@@ -212,7 +212,7 @@ static const struct {
     {"negative id", SP_BY_OFFSETS, SP_BAD_ID, {5, 5, 5, 6}, 5, -1},
 };
 
-static void survey_known_fault(rig *r, size_t c, bool bucketized)
+static void check_known_fault(rig *r, size_t c, bool bucketized)
 {
     static const int64_t cuts[] = {0, 4, 10};
     sp_feature_job job = {.capacity = SP_COUNT(known_ids),
@@ -228,10 +228,10 @@ static void survey_known_fault(rig *r, size_t c, bool bucketized)
         put_integers(r, "bounds", known_faults[c].bounds, 3 + (job.form == SP_BY_OFFSETS), true);
     job.cuts = bucketized ? put_integers(r, "cuts", cuts, SP_COUNT(cuts), true) : NULL;
     job.offsets = rig_put(r, "offsets", NULL, 4, sizeof *job.offsets, RIG_UNSPECIFIED);
-    sp_survey got;
+    sp_checked_ids got;
     sp_band_count counts[2];
-    rig_workspace(r, r->ops->survey_workspace(r->queue->device, &job, 1));
-    r->ops->survey(r->queue, &job, 1, &got, counts, job.bands);
+    rig_workspace(r, r->ops->check_workspace(r->queue->device, &job, 1));
+    r->ops->check_ids(r->queue, &job, 1, &got, counts, job.bands);
     if (got.fault != known_faults[c].fault || got.place != known_faults[c].place ||
         got.value != known_faults[c].value)
         fail_msg("%s: fault %d at %" PRId64 ", with value %" PRId64, known_faults[c].name,
@@ -242,5 +242,5 @@ void play_bad_input(rig *r)
 {
     route(r, true);
     const size_t count = SP_COUNT(known_faults), round = (size_t)r->round;
-    survey_known_fault(r, round % count, round / count % 2);
+    check_known_fault(r, round % count, round / count % 2);
 }

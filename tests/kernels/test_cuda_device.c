@@ -122,7 +122,7 @@ static void a_queue_keeps_its_first_failure(void **state)
     const sp_lookup lookup = {.list = {.bags = 1, .count = 1}};
     ops->begin(failing, NULL);
     const long launches = emulator->launches;
-    ops->visit_rows(failing, &(sp_visit){.lookups = 1}, 1, &lookup, 1, false);
+    ops->update_rows(failing, &(sp_row_update){.lookups = 1}, 1, &lookup, 1, false);
     ops->copy(failing, &(sp_copy){arena, NULL, 4}, 1);
     assert_fails(ops->wait(failing, &error), &error, SHARDPLAN_DEVICE_ERROR, "workspace");
     assert_fails(ops->end(failing, &error), &error, SHARDPLAN_DEVICE_ERROR, "workspace");
@@ -166,11 +166,11 @@ static void too_many_ids_are_counted_and_not_read(void **state)
                                 .bags = 2,
                                 .wide_bounds = true,
                                 .bands = 1};
-    sp_survey survey;
+    sp_checked_ids checked;
     sp_band_count count;
-    ops->survey(queue, &job, 1, &survey, &count, 1);
-    assert_int_equal(survey.fault, SP_TOO_MANY_IDS);
-    assert_int_equal(survey.value, UINT32_MAX);
+    ops->check_ids(queue, &job, 1, &checked, &count, 1);
+    assert_int_equal(checked.fault, SP_TOO_MANY_IDS);
+    assert_int_equal(checked.value, UINT32_MAX);
 }
 
 /* More blocks than one has threads, so that each thread adds several of the earlier blocks' sums.
@@ -191,11 +191,11 @@ static void the_lengths_of_many_bags_are_summed(void **state)
                                 .bags = BAGS,
                                 .form = SP_BY_LENGTHS,
                                 .bands = 1};
-    sp_survey survey;
+    sp_checked_ids checked;
     sp_band_count count;
-    ops->survey(queue, &job, 1, &survey, &count, 1);
-    assert_int_equal(survey.fault, SP_BAD_LENGTH);
-    assert_int_equal(survey.place, BAGS - 1);
+    ops->check_ids(queue, &job, 1, &checked, &count, 1);
+    assert_int_equal(checked.fault, SP_BAD_LENGTH);
+    assert_int_equal(checked.place, BAGS - 1);
     ops->free(backend->device, memory, 2 * bytes);
     free(lengths);
 }
@@ -209,20 +209,20 @@ static void the_last_rows_of_huge_cells_are_updated(void **state)
     const size_t row_bytes = WIDTH * sizeof(uint16_t), bytes = rows * row_bytes;
     const float gradients[][WIDTH] = {{1, 2, 3}, {8, 8, 8}, {10, 20, 30}};
     uint16_t row[WIDTH] = {0};
-    sp_visit jobs[CELLS];
+    sp_row_update jobs[CELLS];
     sp_lookup lookups[CELLS];
     for (uint32_t c = 0; c < CELLS; c++) {
         const sp_cell cell = {
             ops->alloc(backend->device, bytes), {0}, rows, WIDTH, SHARDPLAN_FP16, row_bytes};
         assert_non_null(cell.weights);
         ops->upload(queue, (char *)cell.weights + bytes - row_bytes, row, row_bytes);
-        jobs[c] = (sp_visit){.cell = cell, .first_lookup = c, .lookups = 1};
+        jobs[c] = (sp_row_update){.cell = cell, .first_lookup = c, .lookups = 1};
         jobs[c].rule = (sp_rule){.type = SHARDPLAN_SGD, .scale = 1, .rate = (float)c + 1};
         lookups[c] = (sp_lookup){.cell = cell, .padding = SP_NONE};
         lookups[c].list = (sp_list){.ids = put(ids, sizeof ids), .bags = 3, .count = 3};
-        lookups[c].records = (sp_records){put(gradients, sizeof gradients), NULL, WIDTH, 0};
+        lookups[c].matrix = (sp_bag_matrix){put(gradients, sizeof gradients), NULL, WIDTH, 0};
     }
-    ops->visit_rows(queue, jobs, CELLS, lookups, CELLS, false);
+    ops->update_rows(queue, jobs, CELLS, lookups, CELLS, false);
     for (int c = 0; c < CELLS; c++) {
         ops->download(queue, row, (char *)jobs[c].cell.weights + bytes - row_bytes, row_bytes);
         for (int column = 0; column < WIDTH; column++)

@@ -54,13 +54,20 @@ static shardplan_status create_cpu(const char *kernels, int threads, sp_device *
     return explain(sp_cpu_device_create(kernels, threads, out, &error), &error);
 }
 
-static int test_cpu(const char *kernels)
+/* The test asks the processor itself, so that no refusal of the library's turns into a skip. */
+#ifdef __x86_64__
+#define HAS(instructions) __builtin_cpu_supports(instructions)
+#else
+#define HAS(instructions) false
+#endif
+
+static int test_cpu(const char *kernels, bool has_instructions)
 {
-    /* INVALID says that this processor lacks the instructions, and the scenarios are skipped. */
-    const shardplan_status status = create_cpu(kernels, 1, &devices.first);
-    if (status != SHARDPLAN_OK)
-        return status == SHARDPLAN_INVALID ? run_scenarios(kernels) : 1;
-    if (create_cpu(kernels, 3, &devices.second) != SHARDPLAN_OK)
+    devices.first = NULL;
+    if (!has_instructions)
+        return run_scenarios(kernels);
+    if (create_cpu(kernels, 1, &devices.first) != SHARDPLAN_OK ||
+        create_cpu(kernels, 3, &devices.second) != SHARDPLAN_OK)
         return 1;
     const int failed = run_scenarios(kernels);
     devices.first->ops->destroy(devices.first);
@@ -87,7 +94,8 @@ int main(void)
         return EXIT_FAILURE;
     const int failed = sp_testing_cuda()
                            ? test_cuda()
-                           : test_cpu("portable") + test_cpu("avx2") + test_cpu("avx512");
+                           : test_cpu("portable", true) + test_cpu("avx2", HAS("avx2")) +
+                                 test_cpu("avx512", HAS("avx512bw"));
     devices.reference->ops->destroy(devices.reference);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

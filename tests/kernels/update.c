@@ -1,15 +1,15 @@
-/* Scenarios of visit_rows and update_dense. */
+/* Scenarios of update_rows and update_dense. */
 #include "tests/kernels/rig.h"
 
 #include <math.h>
 
-enum { MOST_LOOKUPS = 3, MOST_VISITS = 2 * RIG_JOBS };
+enum { MOST_LOOKUPS = 3, MOST_JOBS = 2 * RIG_JOBS };
 
 typedef struct {
-    sp_visit jobs[MOST_VISITS];
-    sp_lookup lookups[MOST_VISITS * MOST_LOOKUPS];
+    sp_row_update jobs[MOST_JOBS];
+    sp_lookup lookups[MOST_JOBS * MOST_LOOKUPS];
     uint32_t job_count, lookup_count;
-} visits;
+} row_updates;
 
 static shardplan_optimizer_type optimizer_of(const rig *r, int job)
 {
@@ -26,46 +26,46 @@ static sp_rule draw_rule(rig *r, shardplan_optimizer_type type, uint32_t row_wid
 }
 
 /* A job without its cell and lookups. About half of the rows pass its max_norm. */
-static sp_visit draw_job(rig *r, sp_visit_action action, shardplan_optimizer_type optimizer,
-                         uint32_t row_width)
+static sp_row_update draw_job(rig *r, sp_row_action action, shardplan_optimizer_type optimizer,
+                              uint32_t row_width)
 {
     static const float norm_types[] = {2, 2, 1, 3, 0.5F, INFINITY};
-    sp_visit job = {.action = action};
-    if (action == SP_VISIT_UPDATE)
+    sp_row_update job = {.action = action};
+    if (action == SP_APPLY_RULE)
         job.rule = draw_rule(r, optimizer, row_width);
-    if (action == SP_VISIT_RENORM) {
+    if (action == SP_RENORM) {
         const float p = job.norm_type = SP_DRAW_FROM(&r->dice, norm_types);
         job.max_norm = isinf(p) ? 0.8F : powf((float)row_width / (p + 1), 1 / p);
     }
     return job;
 }
 
-static sp_visit *add_visit(rig *r, visits *all, sp_visit job, const rig_band *band, uint32_t bags,
-                           uint32_t width, shardplan_dtype dtype)
+static sp_row_update *add_job(rig *r, row_updates *all, sp_row_update job, const rig_band *band,
+                              uint32_t bags, uint32_t width, shardplan_dtype dtype)
 {
     job.cell = rig_cell(r, band->rows, width, dtype, job.rule.type);
     job.first_lookup = all->lookup_count;
     job.lookups = rig_draw(r, 1, MOST_LOOKUPS);
-    if (job.action == SP_VISIT_ACCUMULATE)
+    if (job.action == SP_ACCUMULATE)
         job.dense = rig_floats(r, "dense", (size_t)band->rows * (width + 1), -1, 1);
     for (uint32_t l = 0; l < job.lookups; l++) {
         sp_lookup *lookup = &all->lookups[all->lookup_count++];
         *lookup = rig_lookup(r, band, bags / (l + 1), width, true);
         lookup->cell = job.cell;
-        if (job.action == SP_VISIT_RENORM)
-            lookup->records = (sp_records){0};
+        if (job.action == SP_RENORM)
+            lookup->matrix = (sp_bag_matrix){0};
     }
     all->jobs[all->job_count] = job;
     return &all->jobs[all->job_count++];
 }
 
-static void visit(rig *r, const visits *all, bool second_pass)
+static void run_pass(rig *r, const row_updates *all, bool second_pass)
 {
     if (!second_pass)
         rig_workspace(
-            r, r->ops->visit_workspace(r->queue->device, all->jobs, all->job_count, all->lookups));
-    r->ops->visit_rows(r->queue, all->jobs, all->job_count, all->lookups, all->lookup_count,
-                       second_pass);
+            r, r->ops->update_workspace(r->queue->device, all->jobs, all->job_count, all->lookups));
+    r->ops->update_rows(r->queue, all->jobs, all->job_count, all->lookups, all->lookup_count,
+                        second_pass);
 }
 
 /* A row of the large job sums hundreds of terms, in an order of the device's own. */
@@ -74,9 +74,9 @@ static void allow_long_sums(rig *r)
     r->tolerance *= r->large ? 20 : 2;
 }
 
-static void visit_once(rig *r, sp_visit_action action)
+static void update_once(rig *r, sp_row_action action)
 {
-    visits all = {0};
+    row_updates all = {0};
     allow_long_sums(r);
     for (int j = 0; j < RIG_JOBS; j++) {
         rig_band band = rig_draw_band(r);
@@ -84,33 +84,33 @@ static void visit_once(rig *r, sp_visit_action action)
         /* Enough rows for several passes of a radix sort. */
         if (width == 1 && j == 0)
             band = (rig_band){.rows = 70000, .padding = SP_NONE};
-        const sp_visit job = draw_job(r, action, optimizer_of(r, j), width);
-        add_visit(r, &all, job, &band, rig_job_bags(r, j), width, rig_job_dtype(j));
+        const sp_row_update job = draw_job(r, action, optimizer_of(r, j), width);
+        add_job(r, &all, job, &band, rig_job_bags(r, j), width, rig_job_dtype(j));
     }
-    visit(r, &all, false);
-    visit(r, &(visits){0}, false);
+    run_pass(r, &all, false);
+    run_pass(r, &(row_updates){0}, false);
 }
 
 void play_update(rig *r)
 {
-    visit_once(r, SP_VISIT_UPDATE);
+    update_once(r, SP_APPLY_RULE);
 }
 
 void play_accumulate(rig *r)
 {
-    visit_once(r, SP_VISIT_ACCUMULATE);
+    update_once(r, SP_ACCUMULATE);
 }
 
 void play_renorm(rig *r)
 {
-    visit_once(r, SP_VISIT_RENORM);
+    update_once(r, SP_RENORM);
 }
 
 /* The same rows and ids as the last job, in further columns. */
-static sp_visit *add_twin(rig *r, visits *all, uint32_t width)
+static sp_row_update *add_twin(rig *r, row_updates *all, uint32_t width)
 {
-    const sp_visit *first = &all->jobs[all->job_count - 1];
-    sp_visit *twin = &all->jobs[all->job_count++];
+    const sp_row_update *first = &all->jobs[all->job_count - 1];
+    sp_row_update *twin = &all->jobs[all->job_count++];
     *twin = *first;
     twin->cell = rig_cell(r, first->cell.rows, width, first->cell.dtype, first->rule.type);
     twin->first_lookup = all->lookup_count;
@@ -119,13 +119,13 @@ static sp_visit *add_twin(rig *r, visits *all, uint32_t width)
         *lookup = all->lookups[first->first_lookup + l];
         lookup->cell = twin->cell;
         lookup->is_max = false;
-        if (twin->action == SP_VISIT_UPDATE)
-            lookup->records = rig_records(r, lookup->list.bags, width, true);
+        if (twin->action == SP_APPLY_RULE)
+            lookup->matrix = rig_matrix(r, lookup->list.bags, width, true);
     }
     return twin;
 }
 
-static size_t row_sum_count(const visits *all, const sp_visit *job)
+static size_t row_sum_count(const row_updates *all, const sp_row_update *job)
 {
     size_t ids = 0;
     for (uint32_t l = 0; l < job->lookups; l++)
@@ -134,19 +134,19 @@ static size_t row_sum_count(const visits *all, const sp_visit *job)
 }
 
 /* Two cells that share their rows. */
-static void add_pair(rig *r, visits *all, int j, const rig_band *band, uint32_t bags)
+static void add_pair(rig *r, row_updates *all, int j, const rig_band *band, uint32_t bags)
 {
     const uint32_t width = rig_job_width(r, j), more = rig_draw(r, 1, 40);
-    const sp_visit job = draw_job(r, (r->round + j) % 3 ? SP_VISIT_UPDATE : SP_VISIT_RENORM,
-                                  SHARDPLAN_ROWWISE_ADAGRAD, width + more);
-    sp_visit *first = add_visit(r, all, job, band, bags, width, rig_job_dtype(j));
-    sp_visit *twin = add_twin(r, all, more);
+    const sp_row_update job = draw_job(r, (r->round + j) % 3 ? SP_APPLY_RULE : SP_RENORM,
+                                       SHARDPLAN_ROWWISE_ADAGRAD, width + more);
+    sp_row_update *first = add_job(r, all, job, band, bags, width, rig_job_dtype(j));
+    sp_row_update *twin = add_twin(r, all, more);
     const size_t count = row_sum_count(all, first);
     first->row_sums = rig_put(r, "row sums", NULL, count, sizeof(float), RIG_UNSPECIFIED);
     twin->row_sums = rig_put(r, "row sums", NULL, count, sizeof(float), RIG_UNSPECIFIED);
 }
 
-static void share_row_sums(rig *r, const visits *all, const sp_visit *pair)
+static void share_row_sums(rig *r, const row_updates *all, const sp_row_update *pair)
 {
     const float *arrays[] = {pair[0].row_sums, pair[1].row_sums};
     const sp_reduction sum = {.out = pair[0].row_sums,
@@ -158,33 +158,33 @@ static void share_row_sums(rig *r, const visits *all, const sp_visit *pair)
     r->ops->copy(r->queue, &copy, 1);
 }
 
-static void visit_twice(rig *r, const visits *all)
+static void update_twice(rig *r, const row_updates *all)
 {
-    visit(r, all, false);
+    run_pass(r, all, false);
     for (uint32_t j = 0; j < all->job_count; j++) {
         if (all->jobs[j].row_sums)
             share_row_sums(r, all, &all->jobs[j++]);
     }
-    visit(r, all, true);
+    run_pass(r, all, true);
 }
 
-static void add_update(rig *r, visits *all, int j, const rig_band *band, uint32_t bags)
+static void add_update(rig *r, row_updates *all, int j, const rig_band *band, uint32_t bags)
 {
     const uint32_t width = rig_job_width(r, j);
-    const sp_visit job = draw_job(r, SP_VISIT_UPDATE, optimizer_of(r, j), width);
-    add_visit(r, all, job, band, bags, width, rig_job_dtype(j));
+    const sp_row_update job = draw_job(r, SP_APPLY_RULE, optimizer_of(r, j), width);
+    add_job(r, all, job, band, bags, width, rig_job_dtype(j));
 }
 
 void play_two_passes(rig *r)
 {
-    visits all = {0};
+    row_updates all = {0};
     allow_long_sums(r);
     for (int j = 0; j < RIG_JOBS; j++) {
         const rig_band band = rig_draw_band(r);
         /* Among them is a job that the first pass finishes, and the second must leave alone. */
         (j == 4 ? add_update : add_pair)(r, &all, j, &band, rig_job_bags(r, j));
     }
-    visit_twice(r, &all);
+    update_twice(r, &all);
 }
 
 void play_hot_rows(rig *r)
@@ -192,12 +192,12 @@ void play_hot_rows(rig *r)
     /* On a GPU several warps share a row of 260 columns, and one of 1031 takes two sweeps. */
     if (r->width != 260 && r->width != 1031 && (r->width > 130 || (r->round % 3 != 2 && !r->large)))
         return;
-    visits all = {0};
+    row_updates all = {0};
     const int j = r->round / 3 % 3;
     const rig_band band = {.rows = 9, .padding = 0, .hot = true};
     r->tolerance = 1e-3F; /* one id in thousands is still far above it */
     (r->round % 2 ? add_update : add_pair)(r, &all, j, &band, r->large ? 5000 : 1200);
-    visit_twice(r, &all);
+    update_twice(r, &all);
 }
 
 void play_update_dense(rig *r)

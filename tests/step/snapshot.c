@@ -1,6 +1,7 @@
 #include "tests/step/snapshot.h"
 
 #include "base/half.h"
+#include "tests/support/weights.h"
 
 #include <math.h>
 #include <stdlib.h>

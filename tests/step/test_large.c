@@ -3,6 +3,7 @@
  * that was named holds minus its gradient. */
 #include "base/half.h"
 #include "tests/support/ranks.h"
+#include "tests/support/weights.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,5 +1,6 @@
 /* The plan never changes the answer: random tables, plans and batches equal the unsharded model.
  * TEST_SEED is the first seed, and TEST_CASES the number of cases on each number of ranks. */
+#include "base/random.h"
 #include "planner/plan/route.h"
 #include "tests/step/trial.h"
 
@@ -60,12 +61,19 @@ static uint64_t run_case(const design *d, int threads)
 static void steps_equal_the_model_with_the_same_bits_at_1_and_3_threads(void **state)
 {
     (void)state;
+    uint64_t own_bits = 0, *all_bits = SP_TEST_NEW(uint64_t, sp_test_size());
     for (uint64_t i = 0; i < setting("TEST_CASES", DEFAULT_CASES); i++) {
         const design d = design_draw(first_seed() + i);
         const uint64_t bits = run_case(&d, 1);
         if (d.seed % 2 == 1 && run_case(&d, 3) != bits)
             fail_msg("seed %" PRIu64 ": 3 threads give other bits than 1", d.seed);
+        own_bits = sp_hash(own_bits, &bits, sizeof bits);
     }
+    assert_int_equal(
+        shardplan_comm_all_gather(sp_test_comm(), &own_bits, all_bits, sizeof own_bits, NULL), 0);
+    print_message("Bits %016" PRIx64 "\n",
+                  sp_hash(0, all_bits, (size_t)sp_test_size() * sizeof own_bits));
+    free(all_bits);
 }
 
 static void first_weights_do_not_depend_on_the_plan(void **state)

@@ -1,12 +1,14 @@
 #include "tests/support/ranks.h"
 
 #include "base/random.h"
-#include "exchange/comm.h"
+#include "exchange/collectives.h"
+#include "tests/support/sockets.h"
 
 #include <errno.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,7 +31,7 @@ int sp_test_size(void)
 
 static uint64_t largest(uint64_t value)
 {
-    assert_int_equal(sp_comm_maximum(world, &value, 1, NULL), SHARDPLAN_OK);
+    assert_int_equal(sp_comm_maximum(world, &value, NULL), SHARDPLAN_OK);
     return value;
 }
 
@@ -54,9 +56,13 @@ static int wait_for_all(void **state)
 
 static int run_here(const struct CMUnitTest *tests, size_t count)
 {
-    if (shardplan_comm_world(&world, NULL) != SHARDPLAN_OK)
+    shardplan_error *error = NULL;
+    /* A test holds the runtime itself, so the module does not lie beside that. */
+    if (setenv("SHARDPLAN_MPI_MODULE", SP_BUILT_MPI_MODULE, 0) != 0)
         return EXIT_FAILURE;
-    /* A failed rank would leave its peers waiting; once it aborts, mpirun ends them. */
+    if (!(world = sp_join_sockets()))
+        assert_ok(shardplan_comm_world(&world, &error), &error);
+    /* A failed rank would leave its peers waiting; once it aborts, the launcher ends them. */
     if (world && setenv("CMOCKA_TEST_ABORT", "1", 1) != 0)
         return EXIT_FAILURE;
     if (sp_test_rank() > 0 && !freopen("/dev/null", "w", stdout))
@@ -76,7 +82,7 @@ static int run_here(const struct CMUnitTest *tests, size_t count)
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int launch(int size)
+static bool launch_by_mpirun(int size)
 {
     char ranks[16], *limit = getenv("TEST_TIMEOUT");
     (void)snprintf(ranks, sizeof ranks, "%d", size);
@@ -85,9 +91,15 @@ static int launch(int size)
         "mpirun",  "-n",           ranks,       program_invocation_name, NULL};
     pid_t child;
     int status;
+    return posix_spawnp(&child, arguments[0], NULL, NULL, arguments, environ) == 0 &&
+           waitpid(child, &status, 0) == child && status == 0;
+}
+
+static int launch(int size)
+{
+    const char *comm = getenv("TEST_COMM");
     (void)fflush(NULL);
-    if (posix_spawnp(&child, arguments[0], NULL, NULL, arguments, environ) == 0 &&
-        waitpid(child, &status, 0) == child && status == 0)
+    if (comm && strcmp(comm, "sockets") == 0 ? sp_launch_on_sockets(size) : launch_by_mpirun(size))
         return EXIT_SUCCESS;
     print_error("[  FAILED  ] on %d ranks\n", size);
     return EXIT_FAILURE;
@@ -95,7 +107,7 @@ static int launch(int size)
 
 int sp_run_on_ranks(const struct CMUnitTest *tests, size_t count, const int *sizes)
 {
-    if (getenv("OMPI_COMM_WORLD_SIZE"))
+    if (getenv("OMPI_COMM_WORLD_SIZE") || getenv("TEST_SOCKET_RANK"))
         return run_here(tests, count);
     const char *asked = getenv("TEST_RANKS");
     const int only[] = {asked ? (int)strtol(asked, NULL, 10) : 0, 0};

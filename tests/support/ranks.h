@@ -3,7 +3,7 @@
  * The program starts itself under mpirun once per size, with a time-out (TEST_TIMEOUT seconds, 300
  * by default); size 1 runs without MPI. The first failure on any rank ends all ranks. Started under
  * mpirun by hand, it runs at that size alone. TEST_FILTER picks tests by a pattern of their names.
- */
+ * With TEST_COMM=sockets the ranks are joined by socket pairs instead. */
 #ifndef SP_TESTS_SUPPORT_RANKS_H
 #define SP_TESTS_SUPPORT_RANKS_H
 

@@ -7,7 +7,9 @@ shardplan_bench_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 shardplan_bench_LDADD = $(JOB_LIBS) $(JANSSON_LIBS) -lm
 dist_man_MANS += man/shardplan-bench.1
 
+if WITH_MPI
 TESTS += tests/tools/test_bench.py tests/examples/test_torch_train.py
+endif
 EXTRA_DIST += \
 	README.md docs/performance.md docs/speed.svg \
 	docs/api.md docs/architecture.md docs/torchrec.md \

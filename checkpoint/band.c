@@ -1,0 +1,150 @@
+#include "checkpoint/band.h"
+
+#include "base/alloc.h"
+#include "base/safetensors/types.h"
+
+typedef struct {
+    sp_bands *bands;
+    void (*visit)(const sp_band *band, void *context);
+    void *context;
+    size_t index;
+    const sp_checkpoint_tensor *tensor;
+    const sp_grid *grid;
+    int64_t columns, element_bytes;             /* of the parameter, and of the file's type */
+    const sp_stored_shard *shards, *shards_end; /* this rank's, of the tensor's parameter */
+} walk;
+
+bool sp_bands_create(sp_bands *bands, const shardplan_runtime *runtime,
+                     const sp_checkpoint_contents *contents, bool saving)
+{
+    int64_t most_cells = 1;
+    for (size_t p = 0; p < runtime->parameter_count; p++)
+        most_cells = SP_MAX(most_cells, runtime->parameters[p].grid.column_bands);
+    *bands = (sp_bands){.runtime = runtime,
+                        .contents = contents,
+                        .saving = saving,
+                        .cells = SP_NEW(sp_band_cell, most_cells),
+                        .members = SP_NEW(int, most_cells),
+                        .cells_on_rank = SP_NEW(int64_t, runtime->plan->world_size)};
+    return bands->cells && bands->members && bands->cells_on_rank;
+}
+
+void sp_bands_destroy(sp_bands *bands)
+{
+    free(bands->cells);
+    free(bands->members);
+    free(bands->cells_on_rank);
+}
+
+static char *data_of(const sp_stored_shard *shard, sp_part part)
+{
+    return part == SP_WEIGHTS ? shard->weights : (char *)shard->state[part - SP_STATE];
+}
+
+/* With one number per row, each cell has the whole row; and zeros need no regrouping. */
+static bool is_shared(const walk *at)
+{
+    return at->tensor->axes == 2 && at->shards->columns.size < at->columns &&
+           (at->bands->saving || at->tensor->source >= 0);
+}
+
+static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
+{
+    const bool first_copy = shard->index < at->grid->row_bands * at->grid->column_bands;
+    if (at->bands->saving && (!first_copy || shard->columns.offset > 0))
+        return;
+    const int64_t width = at->tensor->axes == 2 ? shard->columns.size : 1;
+    const sp_band_cell cell = {.rank = at->bands->runtime->rank,
+                               .bytes = sp_row_bytes(at->tensor->dtype, width),
+                               .data = data_of(shard, at->tensor->part)};
+    const sp_band band = {.tensor = at->index,
+                          .rows = shard->rows,
+                          .row_elements = cell.bytes / at->element_bytes,
+                          .row_bytes = cell.bytes,
+                          .cell_count = 1,
+                          .cells = &cell,
+                          .turns = 1,
+                          .widest_cell = cell.bytes,
+                          .member_count = 1,
+                          .members = &cell.rank};
+    at->visit(&band, at->context);
+}
+
+static void add_cell(const walk *at, sp_band *band, int64_t index)
+{
+    sp_bands *bands = at->bands;
+    const sp_shard shard = sp_grid_shard(at->grid, index);
+    if (shard.rows.size == 0 || shard.columns.size == 0)
+        return;
+    sp_band_cell *cell = &bands->cells[band->cell_count++];
+    *cell = (sp_band_cell){.rank = shard.rank,
+                           .turn = bands->cells_on_rank[shard.rank]++,
+                           .start = sp_row_bytes(at->tensor->dtype, shard.columns.offset),
+                           .bytes = sp_row_bytes(at->tensor->dtype, shard.columns.size)};
+    band->rows = shard.rows;
+    band->turns = SP_MAX(band->turns, cell->turn + 1);
+    band->widest_cell = SP_MAX(band->widest_cell, cell->bytes);
+    if (cell->turn == 0)
+        bands->members[band->member_count++] = cell->rank;
+    if (cell->rank != bands->runtime->rank)
+        return;
+    if (cell->turn == 0)
+        band->own_place = band->member_count - 1;
+    for (const sp_stored_shard *own = at->shards; own < at->shards_end; own++) {
+        if (own->index == index)
+            cell->data = data_of(own, at->tensor->part);
+    }
+}
+
+static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
+{
+    const sp_grid *grid = at->grid;
+    sp_band band = {.tensor = at->index,
+                    .row_elements = at->tensor->shape[1],
+                    .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
+                    .cells = at->bands->cells,
+                    .own_place = -1,
+                    .members = at->bands->members};
+    for (int64_t column = 0; column < grid->column_bands; column++)
+        add_cell(at, &band, (copy * grid->column_bands + column) * grid->row_bands + row_band);
+    for (int member = 0; member < band.member_count; member++)
+        at->bands->cells_on_rank[band.members[member]] = 0;
+    if (band.own_place >= 0)
+        at->visit(&band, at->context);
+}
+
+static void visit_tensor(walk *at, bool shared)
+{
+    const shardplan_runtime *runtime = at->bands->runtime;
+    at->tensor = &at->bands->contents->tensors[at->index];
+    const sp_parameter_state *state = &runtime->states[at->tensor->parameter];
+    if (at->tensor->part == SP_STEP_COUNT || state->shard_count == 0)
+        return;
+    at->grid = &runtime->parameters[at->tensor->parameter].grid;
+    at->columns = runtime->parameters[at->tensor->parameter].columns;
+    at->element_bytes = (int64_t)sp_tensor_type_of(at->tensor->type)->bytes;
+    at->shards = &runtime->shards[state->first_shard];
+    at->shards_end = at->shards + state->shard_count;
+    if (is_shared(at) != shared)
+        return;
+    if (!shared) {
+        for (const sp_stored_shard *shard = at->shards; shard < at->shards_end; shard++)
+            visit_own_shard(at, shard);
+        return;
+    }
+    for (int copy = 0; copy < (at->bands->saving ? 1 : at->grid->copies); copy++) {
+        for (int64_t row_band = 0; row_band < at->grid->row_bands; row_band++)
+            visit_shared_band(at, copy, row_band);
+    }
+}
+
+void sp_visit_bands(sp_bands *bands, void (*visit)(const sp_band *band, void *context),
+                    void *context)
+{
+    walk at = {.bands = bands, .visit = visit, .context = context};
+    /* Shared bands go first, so that no rank waits while a peer does work of its own. */
+    for (at.index = 0; at.index < bands->contents->count; at.index++)
+        visit_tensor(&at, true);
+    for (at.index = 0; at.index < bands->contents->count; at.index++)
+        visit_tensor(&at, false);
+}

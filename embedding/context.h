@@ -1,0 +1,84 @@
+/* What the stages of a step share. Each stage has a struct of its own, which points here and to the
+ * earlier stages that it reads, and two functions that run twice, to measure and to place: init
+ * takes its arrays of jobs, and lay_out lists its segments and scratch for a batch and writes those
+ * jobs. */
+#ifndef SP_EMBEDDING_CONTEXT_H
+#define SP_EMBEDDING_CONTEXT_H
+
+#include "exchange/all_to_all.h"
+#include "runtime/layout.h"
+
+typedef enum {
+    SP_STAGE_CHECK,
+    SP_STAGE_ROUTE,
+    SP_STAGE_EXCHANGE_IDS,
+    SP_STAGE_RENORM,
+    SP_STAGE_POOL,
+    SP_STAGE_EXCHANGE_BAGS,
+    SP_STAGE_COMBINE,
+    SP_STAGE_SPREAD, /* the first of backward */
+    SP_STAGE_EXCHANGE_GRADIENTS,
+    SP_STAGE_WEIGHT_GRADIENTS,
+    SP_STAGE_UPDATE,
+    SP_STAGE_ALL_REDUCE,
+    SP_STAGE_COUNT
+} sp_stage;
+
+typedef struct {
+    double seconds;
+    int64_t sent_bytes, sent_off_host_bytes;
+} sp_stage_record;
+
+typedef struct {
+    shardplan_runtime *runtime;
+    const shardplan_plan *plan;
+    const sp_layout *layout;
+    const sp_device_ops *ops;
+    sp_queue *queue;
+    int rank;
+    bool training;
+
+    sp_exchanges exchanges;
+    sp_arena scratch; /* the step's device memory, for the exchanges too */
+    sp_buffer workspace;
+
+    sp_stage_record stages[SP_STAGE_COUNT];
+    bool timing;
+    double stage_start;
+} sp_context;
+
+typedef struct {
+    sp_copy *jobs;
+    size_t count;
+} sp_copies;
+
+typedef struct {
+    sp_reduction *jobs;
+    const float **arrays;
+    size_t count, array_count;
+} sp_reductions;
+
+shardplan_status sp_reserve_workspace(sp_context *step, size_t bytes, shardplan_error **error);
+
+void sp_start_timing(sp_context *step, bool timing);
+/* Books the time since the last stage ended. */
+void sp_end_stage(sp_context *step, sp_stage stage);
+void sp_count_sent(sp_context *step, sp_stage stage, const sp_span *sent);
+
+/* Sends a buffer's segments, or sends them back. */
+shardplan_status sp_send(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
+                         shardplan_error **error);
+shardplan_status sp_send_back(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
+                              shardplan_error **error);
+
+#define SP_FEATURE_FAULT(step, feature, error, format, ...)                                        \
+    sp_add_fault(error, SHARDPLAN_INVALID, "feature \"%s\" on rank %d: " format,                   \
+                 (step)->plan->feature_names[feature], (step)->rank, __VA_ARGS__)
+
+/* Both add a fault where the caller's arrays will not do. */
+bool sp_has_every_feature(const sp_context *step, const char *what, const void *features,
+                          size_t count, shardplan_error **error);
+void sp_check_memory(const sp_context *step, size_t feature, const char *what, const void *array,
+                     sp_known_memory *known, shardplan_error **error);
+
+#endif

@@ -1,0 +1,33 @@
+/* The caller's bags: reads and checks them, and says what is wrong with them. */
+#ifndef SP_EMBEDDING_INPUTS_H
+#define SP_EMBEDDING_INPUTS_H
+
+#include "embedding/context.h"
+
+/* What a feature's own list can hold. The check writes it before its size is known. */
+typedef struct {
+    uint32_t ids;
+    bool has_weights;
+} sp_list_room;
+
+typedef struct {
+    sp_context *step;
+    sp_feature_job *features;
+    sp_list_room *rooms;
+    sp_checked_ids *results;
+    sp_band_count *band_counts;
+    sp_buffer buffer; /* offsets and own lists */
+} sp_inputs;
+
+void sp_inputs_init(sp_inputs *inputs, sp_context *step, sp_arena *host);
+void sp_inputs_release(sp_inputs *inputs);
+/* Faults go to *error, and are not yet agreed on. */
+void sp_check_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shardplan_error **error);
+
+/* The bags that a checked feature gives the caller. */
+static inline uint32_t sp_output_rows(const sp_feature_job *feature)
+{
+    return feature->unpooled ? feature->checked.count : feature->bags;
+}
+
+#endif

@@ -1,0 +1,52 @@
+/* Lists of ids, from each asker to the ranks that hold their rows. */
+#ifndef SP_EMBEDDING_LISTS_H
+#define SP_EMBEDDING_LISTS_H
+
+#include "embedding/inputs.h"
+
+/* What an owner must know of a list before it comes. */
+typedef struct {
+    uint32_t count, bags;
+    bool has_weights, has_offsets, has_long_bag;
+} sp_list_header;
+
+typedef struct {
+    sp_context *step;
+    sp_inputs *inputs;
+    sp_list *sent;    /* each in its first receiver's segment; an own list has no arrays here */
+    sp_copies copies; /* for the other receivers */
+    sp_all_to_all ids;
+    sp_all_to_all header_buffer; /* in host memory */
+    sp_list_header *headers;     /* of the received lists */
+    sp_list *received;
+} sp_lists;
+
+void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host);
+shardplan_status sp_exchange_headers(sp_lists *lists, shardplan_error **error);
+void sp_lay_out_lists(sp_lists *lists);
+shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error);
+
+static inline sp_list *sp_received_list(const sp_lists *lists, size_t feature,
+                                        const sp_local_cell *cell, int sender)
+{
+    const sp_feature_layout *layout = &lists->step->layout->features[feature];
+    const size_t inbox = layout->bucketized ? cell->held_band : 0;
+    return &lists->received[layout->first_received + inbox * (size_t)layout->table->senders +
+                            (size_t)(sender - layout->table->first_sender)];
+}
+
+/* Sets a lookup to one sender's list of a feature against a cell, as yet without a matrix. Field by
+ * field, since a whole struct would pass through the stack, which doubles a small step's cost. */
+static inline void sp_set_lookup(sp_lookup *lookup, const sp_lists *lists, size_t feature,
+                                 const sp_local_cell *cell, int sender)
+{
+    const sp_feature_layout *layout = &lists->step->layout->features[feature];
+    lookup->cell = cell->cell;
+    lookup->list = *sp_received_list(lists, feature, cell, sender);
+    lookup->scales = lookup->id_values = NULL;
+    lookup->first_row = layout->bucketized ? 0 : (uint32_t)layout->table->row_cuts[cell->band];
+    lookup->padding = SP_NONE;
+    lookup->all_inside = layout->bucketized || layout->table->bands == 1;
+}
+
+#endif

@@ -1,0 +1,70 @@
+#include "embedding/outputs.h"
+
+#include "base/sized.h"
+
+#include <inttypes.h>
+
+void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *host)
+{
+    const sp_context *step = inputs->step;
+    size_t bands = 0;
+    for (size_t f = 0; f < step->plan->feature_count; f++)
+        bands += step->layout->features[f].table->columns;
+    outputs->inputs = inputs;
+    outputs->matrices = SP_TAKE(host, shardplan_matrix, step->plan->feature_count);
+    outputs->bindings = SP_TAKE(host, sp_output_binding, bands);
+}
+
+static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
+                         sp_known_memory known[2], shardplan_error **error)
+{
+    const sp_context *step = outputs->inputs->step;
+    const shardplan_matrix *matrix = &outputs->matrices[f];
+    const sp_feature_job *job = &outputs->inputs->features[f];
+    const int64_t width = step->layout->features[f].table->table->columns;
+    const char *what = backward ? "gradient" : "output";
+    if (!matrix->data && sp_output_rows(job) > 0)
+        SP_FEATURE_FAULT(step, f, error, "its %s is NULL; every feature needs one", what);
+    else if (matrix->dtype != SHARDPLAN_FP32)
+        SP_FEATURE_FAULT(step, f, error, "its %s has dtype %d; allowed: SHARDPLAN_FP32", what,
+                         (int)matrix->dtype);
+    else if (matrix->row_stride < width)
+        SP_FEATURE_FAULT(step, f, error,
+                         "its %s has row_stride %" PRId64 "; allowed: 0, or %" PRId64 " or more",
+                         what, matrix->row_stride, width);
+    else if (backward && matrix->weights_grad && !job->weights && job->checked.count > 0)
+        SP_FEATURE_FAULT(step, f, error, "%s", "weights_grad is set, but its input had no weights");
+    else if (sp_output_rows(job) > 0)
+        sp_check_memory(step, f, what, matrix->data, &known[0], error);
+    if (backward && job->weights && job->checked.count > 0)
+        sp_check_memory(step, f, "weights_grad", matrix->weights_grad, &known[1], error);
+}
+
+void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
+                     shardplan_error **error)
+{
+    const sp_context *step = outputs->inputs->step;
+    shardplan_matrices all;
+    if (sp_read_sized(&all, sizeof all, theirs, "shardplan_matrices", error) != SHARDPLAN_OK ||
+        !sp_has_every_feature(step, backward ? "gradients" : "outputs", all.features, all.count,
+                              error))
+        return;
+    sp_known_memory known[2] = {{0}};
+    for (size_t f = 0; f < all.count && !*error; f++) {
+        shardplan_matrix *matrix = &outputs->matrices[f];
+        if (sp_read_element(matrix, sizeof *matrix,
+                            (const char *)all.features + f * all.element_size, all.element_size,
+                            "shardplan_matrices.element_size", error))
+            return;
+        if (matrix->row_stride == 0)
+            matrix->row_stride = step->layout->features[f].table->table->columns;
+        check_matrix(outputs, f, backward, known, error);
+    }
+    for (size_t i = 0; i < outputs->binding_count && !*error; i++) {
+        const sp_output_binding *binding = &outputs->bindings[i];
+        const shardplan_matrix *matrix = &outputs->matrices[binding->feature];
+        binding->matrix->values =
+            matrix->data ? (float *)matrix->data + binding->first_column : NULL;
+        binding->matrix->stride = matrix->row_stride;
+    }
+}

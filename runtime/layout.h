@@ -1,0 +1,100 @@
+/* Who holds what, as this rank's steps need to know it. Made once, from the plan's grids. */
+#ifndef SP_RUNTIME_LAYOUT_H
+#define SP_RUNTIME_LAYOUT_H
+
+#include "planner/plan/route.h"
+#include "runtime/runtime.h"
+
+typedef struct {
+    int rank;
+    /* Of the column band's cells on that rank's host: how many, and which this one is. */
+    int neighbours, neighbour_index;
+} sp_owner;
+
+/* A cell on this rank. */
+typedef struct {
+    sp_cell cell;
+    uint32_t band, column;
+    uint32_t held_band; /* the band's place in held_bands */
+    uint32_t padding;   /* its row here, or SP_NONE */
+} sp_local_cell;
+
+typedef struct {
+    int *ranks;
+    int count;
+} sp_rank_set;
+
+/* A table's grid without empty bands, and with none longer than SP_MAX_BAND_ROWS. Every cell of a
+ * replicated table belongs to this rank. */
+typedef struct {
+    const sp_table *table;
+    bool replicated;
+    uint32_t bands, columns;
+    int64_t *row_cuts, *column_cuts;
+    const int64_t *device_row_cuts; /* where there are several bands */
+    sp_owner *owners;               /* [columns][bands] */
+    /* Who needs a band's ids, and in entry [bands], who needs those of any band. */
+    sp_rank_set *receivers;
+
+    sp_local_cell *cells; /* column by column */
+    uint32_t cell_count;
+    uint32_t *held_bands; /* those with a cell here, rising */
+    uint32_t held_band_count;
+
+    int first_asker, askers;   /* the ranks whose bags it pools */
+    int first_sender, senders; /* the ranks whose ids it receives: max_norm needs them all */
+    size_t first_lookup;       /* lookups are [cell][feature][asker] */
+} sp_table_layout;
+
+typedef struct {
+    const sp_table_layout *table;
+    bool bucketized;
+    uint32_t lists;        /* that this rank writes: one per band, or one */
+    uint32_t first_list;   /* among all features' */
+    uint32_t inboxes;      /* lists that each sender gives this rank */
+    size_t first_received; /* received lists are [inbox][sender] */
+} sp_feature_layout;
+
+typedef struct sp_layout {
+    sp_table_layout *tables;
+    sp_feature_layout *features;
+    size_t lists, received_lists, lookups; /* totals */
+    bool renorms, trains;                  /* some table does */
+    sp_buffer device_cuts;
+    void *memory;
+    int64_t charged_bytes;
+} sp_layout;
+
+shardplan_status sp_layout_create(shardplan_runtime *runtime, sp_layout **out,
+                                  shardplan_error **error);
+void sp_layout_destroy(shardplan_runtime *runtime, sp_layout *layout);
+
+static inline const sp_owner *sp_owner_of(const sp_table_layout *table, uint32_t band,
+                                          uint32_t column)
+{
+    return &table->owners[(size_t)column * table->bands + band];
+}
+
+static inline uint32_t sp_column_width(const sp_table_layout *table, uint32_t column)
+{
+    return (uint32_t)(table->column_cuts[column + 1] - table->column_cuts[column]);
+}
+
+static inline const sp_rank_set *sp_list_receivers(const sp_feature_layout *feature, uint32_t list)
+{
+    return &feature->table->receivers[feature->bucketized ? list : feature->table->bands];
+}
+
+/* Whether the rank's list of a feature is for itself alone. */
+static inline bool sp_is_own_list(const sp_feature_layout *feature, int rank)
+{
+    const sp_rank_set *receivers = sp_list_receivers(feature, 0);
+    return !feature->bucketized && receivers->count == 1 && receivers->ranks[0] == rank;
+}
+
+static inline bool sp_table_trains(const sp_table *table)
+{
+    return table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
+}
+
+#endif

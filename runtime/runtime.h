@@ -1,0 +1,72 @@
+/* The inside of a runtime: its device, its transport and this rank's part of every parameter. */
+#ifndef SP_RUNTIME_RUNTIME_H
+#define SP_RUNTIME_RUNTIME_H
+
+#include "exchange/backend.h"
+#include "planner/plan/parameters.h"
+
+/* A non-empty shard on this rank, packed row after row. */
+typedef struct {
+    size_t parameter;
+    int64_t index; /* among its grid's shards */
+    sp_range rows, columns;
+    void *weights;
+    float *state[SP_MAX_STATES]; /* each sp_state_width() wide, or NULL */
+} sp_stored_shard;
+
+/* What changes of a parameter, beside its shards. */
+typedef struct {
+    size_t first_shard, shard_count; /* in the runtime's shards */
+    double learning_rate;
+    int64_t steps; /* training steps so far */
+} sp_parameter_state;
+
+struct shardplan_runtime {
+    shardplan_plan *plan;
+    shardplan_options options;
+    shardplan_comm *comm; /* with its own time-out; NULL alone */
+    int rank;
+    sp_backend *backend;
+    sp_device *device;
+    sp_transport *transport;
+    sp_queue *queue; /* for work outside a step, on the default stream */
+    sp_budget budget;
+    shardplan_status broken; /* after a device or transport error */
+
+    size_t parameter_count; /* table t is parameter t */
+    sp_parameter *parameters;
+    sp_parameter_state *states;
+    size_t shard_count;
+    sp_stored_shard *shards;
+    sp_buffer storage;
+
+    struct sp_layout *layout;   /* who asks whom for what */
+    struct sp_queue_link *open; /* the queues of steps and dense layers */
+    uint64_t handles_created;   /* numbers steps, so that ranks can tell whether they match */
+};
+
+/* Keeps a queue known to the runtime while it is open. */
+typedef struct sp_queue_link {
+    sp_queue *queue;
+    struct sp_queue_link *next;
+} sp_queue_link;
+
+shardplan_status sp_runtime_open_queue(shardplan_runtime *runtime, sp_queue_link *link,
+                                       shardplan_error **error);
+void sp_runtime_close_queue(shardplan_runtime *runtime, sp_queue_link *link);
+/* Waits for every queue, so that the shards may be read or written. */
+shardplan_status sp_runtime_wait(shardplan_runtime *runtime, shardplan_error **error);
+
+/* Refuses a NULL or broken runtime; every public call starts here. */
+shardplan_status sp_runtime_check(const shardplan_runtime *runtime, const char *call,
+                                  shardplan_error **error);
+/* Passes a status on, and marks the runtime broken after a device or transport error. */
+shardplan_status sp_runtime_note(shardplan_runtime *runtime, shardplan_status status);
+
+void sp_runtime_progress(const shardplan_runtime *runtime, const char *what, int64_t done,
+                         int64_t total);
+
+/* The rule of a parameter's next training step. Add 1 to its `steps` once that is done. */
+sp_rule sp_next_rule(const shardplan_runtime *runtime, size_t parameter, double gradient_scale);
+
+#endif

@@ -1,0 +1,4 @@
+libruntime_la_SOURCES += \
+	kernels/budget.c kernels/budget.h kernels/device.h kernels/jobs.h runtime/caller_memory.c \
+	runtime/create.c runtime/layout.c runtime/layout.h runtime/optimizer.c runtime/runtime.c \
+	runtime/runtime.h runtime/shards.c runtime/shards.h

@@ -1,0 +1,191 @@
+#include "runtime/shards.h"
+
+#include "base/alloc.h"
+#include "base/arena.h"
+#include "base/random.h"
+#include "base/row_format.h"
+#include "base/sized.h"
+#include "planner/plan/memory.h"
+
+#include <string.h>
+
+enum { FILL_PIECE_BYTES = 64 << 20 };
+
+static bool list_shards(shardplan_runtime *runtime)
+{
+    size_t capacity = 0;
+    for (size_t p = 0; p < runtime->parameter_count; p++) {
+        const sp_grid *grid = &runtime->parameters[p].grid;
+        sp_parameter_state *state = &runtime->states[p];
+        state->first_shard = runtime->shard_count;
+        state->learning_rate = runtime->parameters[p].optimizer.learning_rate;
+        const int64_t cells = grid->row_bands * grid->column_bands;
+        for (int64_t cell = 0; cell < cells; cell++) {
+            const int distance = runtime->rank - grid->ranks[cell];
+            const int copy = distance / grid->copy_stride;
+            if (distance < 0 || distance % grid->copy_stride != 0 || copy >= grid->copies)
+                continue;
+            const sp_shard shard = sp_grid_shard(grid, cell);
+            if (shard.rows.size == 0 || shard.columns.size == 0)
+                continue;
+            if (!sp_reserve(&runtime->shards, &capacity, runtime->shard_count + 1,
+                            sizeof *runtime->shards))
+                return false;
+            runtime->shards[runtime->shard_count++] =
+                (sp_stored_shard){.parameter = p,
+                                  .index = copy * cells + cell,
+                                  .rows = shard.rows,
+                                  .columns = shard.columns};
+            state->shard_count++;
+        }
+    }
+    return true;
+}
+
+static sp_memory shard_bytes(const shardplan_runtime *runtime, const sp_stored_shard *shard,
+                             int64_t rows)
+{
+    const sp_parameter *parameter = &runtime->parameters[shard->parameter];
+    return sp_storage_memory(parameter->dtype, parameter->optimizer.type, rows,
+                             shard->columns.size);
+}
+
+static int64_t state_width(const shardplan_runtime *runtime, const sp_stored_shard *shard,
+                           int array)
+{
+    return sp_state_width(runtime->parameters[shard->parameter].optimizer.type, array,
+                          shard->columns.size);
+}
+
+static size_t place_shards(shardplan_runtime *runtime, void *memory)
+{
+    sp_arena arena = {.base = memory};
+    for (size_t i = 0; i < runtime->shard_count; i++) {
+        sp_stored_shard *shard = &runtime->shards[i];
+        const int64_t rows = shard->rows.size;
+        shard->weights = SP_TAKE(&arena, char, shard_bytes(runtime, shard, rows).weights);
+        for (int s = 0; s < SP_MAX_STATES && state_width(runtime, shard, s) > 0; s++)
+            shard->state[s] = SP_TAKE(&arena, float, rows *state_width(runtime, shard, s));
+    }
+    return arena.used;
+}
+
+shardplan_status sp_shards_create(shardplan_runtime *runtime, shardplan_error **error)
+{
+    if (!sp_list_parameters(runtime->plan, &runtime->parameters, &runtime->parameter_count))
+        return sp_out_of_memory(error, "the list of parameters");
+    runtime->states = SP_NEW(sp_parameter_state, runtime->parameter_count);
+    if (!runtime->states || !list_shards(runtime))
+        return sp_out_of_memory(error, "the list of shards");
+    const shardplan_status status =
+        sp_buffer_create(&runtime->budget, &runtime->storage, (int64_t)place_shards(runtime, NULL),
+                         "weights and optimizer state", error);
+    place_shards(runtime, runtime->storage.data);
+    return status;
+}
+
+void sp_shards_destroy(shardplan_runtime *runtime)
+{
+    sp_buffer_release(&runtime->budget, &runtime->storage);
+    free(runtime->shards);
+    free(runtime->states);
+    sp_parameters_destroy(runtime->parameters, runtime->parameter_count);
+}
+
+sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *shard, int64_t first,
+                      int64_t rows)
+{
+    const shardplan_dtype dtype = runtime->parameters[shard->parameter].dtype;
+    const int64_t row_bytes = sp_row_bytes(dtype, shard->columns.size);
+    sp_cell cell = {.weights = (char *)shard->weights + first * row_bytes,
+                    .rows = (uint32_t)rows,
+                    .width = (uint32_t)shard->columns.size,
+                    .dtype = dtype,
+                    .row_bytes = (uint32_t)row_bytes};
+    for (int s = 0; s < SP_MAX_STATES && shard->state[s]; s++)
+        cell.state[s] = shard->state[s] + first * state_width(runtime, shard, s);
+    return cell;
+}
+
+static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, sp_range rows)
+{
+    const sp_parameter *parameter = &runtime->parameters[shard->parameter];
+    const sp_range in_table = {shard->rows.offset + rows.offset, rows.size};
+    const uint64_t key = sp_hash(runtime->options.seed, parameter->owner, strlen(parameter->owner));
+    sp_fill fill = {.cell = sp_shard_cell(runtime, shard, rows.offset, rows.size),
+                    .key = sp_hash(key, parameter->role, strlen(parameter->role)),
+                    .first_row = in_table.offset,
+                    .first_column = shard->columns.offset,
+                    .padding = sp_row_within(parameter->padding_row, in_table)};
+    if (!runtime->options.skip_init) {
+        fill.low = (float)parameter->init_min;
+        fill.span = (float)(parameter->init_max - parameter->init_min);
+    }
+    runtime->device->ops->fill(runtime->queue, &fill, 1);
+
+    sp_copy zeros[SP_MAX_STATES];
+    for (int s = 0; s < SP_MAX_STATES; s++)
+        zeros[s] = (sp_copy){.to = fill.cell.state[s],
+                             .bytes = rows.size * state_width(runtime, shard, s) * sizeof(float)};
+    runtime->device->ops->copy(runtime->queue, zeros, SP_MAX_STATES);
+}
+
+shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error)
+{
+    const sp_device_ops *ops = runtime->device->ops;
+    shardplan_status status =
+        ops->queue_reserve(runtime->queue, sizeof(sp_fill) + 2 * sizeof(sp_copy), error);
+    int64_t total = 0, done = 0;
+    for (size_t i = 0; i < runtime->shard_count; i++)
+        total += sp_memory_total(
+            shard_bytes(runtime, &runtime->shards[i], runtime->shards[i].rows.size));
+    for (size_t i = 0; i < runtime->shard_count; i++) {
+        const sp_stored_shard *shard = &runtime->shards[i];
+        const int64_t row_bytes = sp_memory_total(shard_bytes(runtime, shard, 1));
+        const int64_t piece = sp_divide_up(FILL_PIECE_BYTES, row_bytes);
+        for (int64_t row = 0; status == SHARDPLAN_OK && row < shard->rows.size; row += piece) {
+            const sp_range rows = {row, SP_MIN(piece, shard->rows.size - row)};
+            ops->begin(runtime->queue, NULL);
+            fill_rows(runtime, shard, rows);
+            status = ops->end(runtime->queue, error);
+            if (status == SHARDPLAN_OK)
+                status = ops->wait(runtime->queue, error);
+            done += rows.size * row_bytes;
+            sp_runtime_progress(runtime, "filling tables", done, total);
+        }
+    }
+    return status;
+}
+
+size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime)
+{
+    if (!runtime)
+        return 0;
+    const size_t tables = runtime->plan->table_count;
+    return tables < runtime->parameter_count ? runtime->states[tables].first_shard
+                                             : runtime->shard_count;
+}
+
+shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_t index,
+                                         shardplan_local_shard *out)
+{
+    if (index >= shardplan_runtime_shard_count(runtime))
+        return SHARDPLAN_INVALID;
+    const sp_stored_shard *shard = &runtime->shards[index];
+    const sp_parameter *parameter = &runtime->parameters[shard->parameter];
+    const shardplan_local_shard view = {
+        .table = shard->parameter,
+        .row_offset = shard->rows.offset,
+        .column_offset = shard->columns.offset,
+        .rows = shard->rows.size,
+        .columns = shard->columns.size,
+        .weights = shard->weights,
+        .row_stride = shard->columns.size,
+        .state = shard->state[0],
+        .second_state = shard->state[1],
+        .state_stride = sp_optimizer_kinds[parameter->optimizer.type].state[0].per_row
+                            ? 1
+                            : shard->columns.size,
+        .dtype = parameter->dtype};
+    return sp_write_sized(out, &view, sizeof view);
+}

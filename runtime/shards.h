@@ -1,0 +1,23 @@
+/* This rank's shards: their memory and their first values. */
+#ifndef SP_RUNTIME_SHARDS_H
+#define SP_RUNTIME_SHARDS_H
+
+#include "runtime/runtime.h"
+
+/* Neither is collective. */
+shardplan_status sp_shards_create(shardplan_runtime *runtime, shardplan_error **error);
+shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error);
+void sp_shards_destroy(shardplan_runtime *runtime);
+
+/* Up to 2^31 rows of a shard, from its row `first`, as the kernels take them. */
+sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *shard, int64_t first,
+                      int64_t rows);
+
+/* The row's index among `rows`, or SP_NONE if it lies outside. */
+static inline uint32_t sp_row_within(int64_t row, sp_range rows)
+{
+    return row >= rows.offset && row - rows.offset < rows.size ? (uint32_t)(row - rows.offset)
+                                                               : SP_NONE;
+}
+
+#endif
