@@ -5,6 +5,8 @@ AC_CONFIG_MACRO_DIRS([m4])
 AM_INIT_AUTOMAKE([1.14 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
+# Line tables alone: tracking the variables of the unrolled kernels nearly doubles their build.
+: "${CFLAGS=-O2 -g1}" "${CXXFLAGS=-O2 -g1}"
 AC_PROG_CC
 AC_PROG_CXX
 AM_PROG_AR

@@ -137,13 +137,28 @@ SP_INLINE void sp_write(float *to, sp_vector value, unsigned count, bool streams
 
 /* A panel is as many columns as are summed in registers. SP_FOR_PANEL calls function(n, ...) with a
  * constant n, the vectors that `columns` take, so that each n gets code of its own. */
-enum { SP_PANEL_VECTORS = 16 };
+#if SP_LANES == 4 && defined(__x86_64__)
+/* Only processors without AVX2 run this build, which is not worth the time of wide panels. */
+#define SP_PANEL_VECTORS 4
+#define SP_WIDER_PANELS(function, ...)
+#else
+#define SP_PANEL_VECTORS 16
+/* clang-format off */
+#define SP_WIDER_PANELS(function, ...)                                                             \
+    case 4: function(4, __VA_ARGS__); break;                                                       \
+    case 5: function(5, __VA_ARGS__); break;                                                       \
+    case 6: function(6, __VA_ARGS__); break;                                                       \
+    case 7: function(7, __VA_ARGS__); break;                                                       \
+    case 8: function(8, __VA_ARGS__); break;
+/* clang-format on */
+#endif
 
 /* The first panel of `columns`. Past 8 vectors only 16 have code, so that 128 columns are one panel
  * with AVX2 too. */
 SP_INLINE size_t sp_panel_columns(size_t columns)
 {
-    return columns >= 16 * SP_LANES ? 16 * SP_LANES : SP_MIN(columns, (size_t)8 * SP_LANES);
+    const size_t widest = (size_t)SP_PANEL_VECTORS * SP_LANES;
+    return columns >= widest ? widest : SP_MIN(columns, (size_t)8 * SP_LANES);
 }
 
 /* clang-format off */
@@ -152,12 +167,8 @@ SP_INLINE size_t sp_panel_columns(size_t columns)
     case 1: function(1, __VA_ARGS__); break;                                                       \
     case 2: function(2, __VA_ARGS__); break;                                                       \
     case 3: function(3, __VA_ARGS__); break;                                                       \
-    case 4: function(4, __VA_ARGS__); break;                                                       \
-    case 5: function(5, __VA_ARGS__); break;                                                       \
-    case 6: function(6, __VA_ARGS__); break;                                                       \
-    case 7: function(7, __VA_ARGS__); break;                                                       \
-    case 8: function(8, __VA_ARGS__); break;                                                       \
-    default: function(16, __VA_ARGS__); break;                                                     \
+    SP_WIDER_PANELS(function, __VA_ARGS__)                                                         \
+    default: function(SP_PANEL_VECTORS, __VA_ARGS__); break;                                       \
     }
 
 /* The same for a storage type. */
