@@ -2,9 +2,9 @@
 
 const sp_optimizer_kind sp_optimizer_kinds[] = {
     [SHARDPLAN_SGD] = {.name = "sgd"},
-    [SHARDPLAN_ADAGRAD] = {"adagrad", SP_TAKES_EPS, .state = {{.name = "sum"}},
-                           .leaner = SHARDPLAN_ROWWISE_ADAGRAD},
-    [SHARDPLAN_ROWWISE_ADAGRAD] = {"rowwise_adagrad", SP_TAKES_EPS,
+    [SHARDPLAN_ADAGRAD] = {"adagrad", SP_TAKES_EPS | SP_TAKES_ACCUMULATOR,
+                           .state = {{.name = "sum"}}, .leaner = SHARDPLAN_ROWWISE_ADAGRAD},
+    [SHARDPLAN_ROWWISE_ADAGRAD] = {"rowwise_adagrad", SP_TAKES_EPS | SP_TAKES_ACCUMULATOR,
                                    .state = {{"sum", .per_row = true}}, .needs_whole_rows = true,
                                    .for_layers = SHARDPLAN_ADAGRAD},
     [SHARDPLAN_ADAM] = {"adam", SP_TAKES_EPS | SP_TAKES_BETAS,

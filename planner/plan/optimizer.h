@@ -9,7 +9,7 @@
 SP_BEGIN_C
 
 /* Groups of the keys in sp_optimizer_keys[] that only some types take. */
-enum { SP_TAKES_EPS = 1, SP_TAKES_BETAS = 2 };
+enum { SP_TAKES_EPS = 1, SP_TAKES_BETAS = 2, SP_TAKES_ACCUMULATOR = 4 };
 
 enum { SP_MAX_STATES = 2 };
 
