@@ -162,6 +162,12 @@ shardplan_status shardplan_builder_set_batch_size(shardplan_builder *builder, in
     return sp_builder_status(builder, sp_set(root, "batch_size", json_integer(batch_size)));
 }
 
+shardplan_status shardplan_builder_set_accumulate(shardplan_builder *builder, int64_t accumulate)
+{
+    json_t *root = sp_edit_root(&builder->document);
+    return sp_builder_status(builder, sp_set(root, "accumulate", json_integer(accumulate)));
+}
+
 static json_t *optimizer_json(const shardplan_optimizer *given)
 {
     if (given->type == SHARDPLAN_NO_OPTIMIZER)
@@ -211,7 +217,8 @@ static json_t *table_json(const shardplan_table *table, const shardplan_optimize
     json_t *object = json_object();
     const bool ok = set_scalars(object, sp_table_keys, SP_ALL, table) &&
                     set_features(object, table) && set_init(object, table) &&
-                    (!table->optimizer || sp_set(object, "optimizer", optimizer_json(optimizer)));
+                    (!table->optimizer || sp_set(object, "optimizer", optimizer_json(optimizer))) &&
+                    (!table->frozen || sp_set(object, "optimizer", json_string("none")));
     return sp_keep_if(ok, object);
 }
 
@@ -225,6 +232,12 @@ shardplan_status shardplan_builder_add_table(shardplan_builder *builder,
     if (status == SHARDPLAN_OK)
         status = sp_read_sized(&optimizer, sizeof optimizer, given.optimizer, "shardplan_optimizer",
                                &builder->faults);
+    if (status == SHARDPLAN_OK && given.frozen && optimizer.type != SHARDPLAN_NO_OPTIMIZER)
+        status =
+            sp_fail(&builder->faults, SHARDPLAN_INVALID,
+                    "shardplan_builder_add_table: table \"%s\" is frozen and has an optimizer; "
+                    "allowed: one of the two",
+                    given.name ? given.name : "");
     if (status != SHARDPLAN_OK || is_misshapen(builder->document, "tables", JSON_ARRAY))
         return status;
     json_t *tables = edit_part(builder, "tables", json_array);

@@ -19,9 +19,9 @@ libcore_la_SOURCES += \
 	planner/spmd/moves.c planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
 	planner/spmd/placement.h planner/spmd/print.c planner/spmd/reshard.c planner/spmd/rules.c \
 	planner/spmd/rules.h planner/spmd/schedule.c planner/spmd/schedule.h planner/spmd/simplify.c \
-	planner/validate/dense.c planner/validate/directive.c planner/validate/node.c \
-	planner/validate/node.h planner/validate/plan.c planner/validate/table.c \
-	planner/validate/validate.h
+	planner/validate/dense.c planner/validate/directive.c planner/validate/features.c \
+	planner/validate/node.c planner/validate/node.h planner/validate/plan.c \
+	planner/validate/table.c planner/validate/validate.h
 pkginclude_HEADERS += include/shardplan/explain.h include/shardplan/spmd.h
 
 # Every command links this.

@@ -45,6 +45,8 @@ typedef struct {
     shardplan_optimizer_type type;
     bool has_learning_rate, has_eps, has_beta1, has_beta2;
     double learning_rate, eps, beta1, beta2;
+    double weight_decay, initial_accumulator_value;
+    bool decoupled_weight_decay, stochastic_rounding;
 } shardplan_optimizer;
 
 typedef struct {
@@ -64,6 +66,9 @@ typedef struct {
     const shardplan_optimizer *optimizer; /* NULL: the plan's */
     const char *description;
     bool has_pooling_factor, has_padding_idx, has_init;
+    char padding[5]; /* never read */
+    bool weighted;
+    bool frozen; /* "optimizer": "none", in place of `optimizer` */
 } shardplan_table;
 
 typedef enum {
@@ -85,9 +90,9 @@ typedef struct {
     bool no_bias, has_eps;
 } shardplan_layer;
 
-/* Building. Calls that add to a builder fail only for lack of memory, an unreadable struct or an
- * unknown table, and the builder remembers that: it is enough to check shardplan_construct_plan(),
- * which reports every fault at once. */
+/* Building. Calls that add to a builder fail only for lack of memory, an unreadable or
+ * contradictory struct or an unknown table, and the builder remembers that: it is enough to check
+ * shardplan_construct_plan(), which reports every fault at once. */
 
 shardplan_status shardplan_builder_create(shardplan_builder **out, shardplan_error **error);
 /* Starts from a plan, with each table pinned where the plan has it. */
@@ -107,6 +112,7 @@ void shardplan_builder_destroy(shardplan_builder *builder);
 shardplan_status shardplan_builder_set_topology(shardplan_builder *builder,
                                                 const shardplan_topology *topology);
 shardplan_status shardplan_builder_set_batch_size(shardplan_builder *builder, int64_t batch_size);
+shardplan_status shardplan_builder_set_accumulate(shardplan_builder *builder, int64_t accumulate);
 /* NULL: lookups only. */
 shardplan_status shardplan_builder_set_optimizer(shardplan_builder *builder,
                                                  const shardplan_optimizer *optimizer);
@@ -167,9 +173,10 @@ shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shard
 
 typedef struct {
     size_t size;
-    const char *name;
+    const char *name; /* <feature>@<table> if several tables have the feature */
     size_t table;
     double pooling_factor;
+    const char *plain_name; /* as feature_names has it */
 } shardplan_feature;
 
 typedef struct {
@@ -188,12 +195,14 @@ typedef struct {
 
 shardplan_status shardplan_plan_topology(const shardplan_plan *plan, shardplan_topology *out);
 int64_t shardplan_plan_batch_size(const shardplan_plan *plan);
+int64_t shardplan_plan_accumulate(const shardplan_plan *plan);
 shardplan_status shardplan_plan_optimizer(const shardplan_plan *plan, shardplan_optimizer *out);
 
 size_t shardplan_plan_table_count(const shardplan_plan *plan);
 /* The table's index, or -1. */
 int64_t shardplan_plan_find_table(const shardplan_plan *plan, const char *name);
-/* out->optimizer is the one in force for the table, or NULL if it has none. */
+/* out->optimizer is the one in force for the table, or NULL if it has none.
+ * out->feature_names are the plain names. */
 shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
                                       shardplan_table *out);
 shardplan_sharding shardplan_plan_sharding(const shardplan_plan *plan, size_t table);

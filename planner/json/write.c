@@ -50,6 +50,10 @@ static void put_member(sp_text *out, const json_t *value, const sp_key *key)
         put_plain(out, value, key);
         return;
     }
+    if (sp_is_none(value)) {
+        sp_put(out, "\"none\"");
+        return;
+    }
     const char *separator = "{";
     for (const sp_key *inner = key->keys; inner->name; inner++) {
         /* A directive that was typed as a string is its own first member, the type. */

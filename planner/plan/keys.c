@@ -57,6 +57,8 @@ const sp_key sp_plan_keys[] = {
     {"topology", .keys = sp_topology_keys},
     {"batch_size", SP_KEY_WHOLE, FIELD(shardplan_plan, batch_size), .fallback = 512, .min = 1,
      .max = INT64_MAX},
+    {"accumulate", SP_KEY_WHOLE, FIELD(shardplan_plan, accumulate), .fallback = 1, .min = 1,
+     .max = INT32_MAX},
     {"optimizer", .keys = sp_optimizer_keys},
     {"tables", .keys = sp_table_keys},
     {"dense", .keys = sp_dense_keys},
@@ -84,6 +86,11 @@ const sp_key sp_optimizer_keys[] = {
      .only_for = SP_TAKES_BETAS},
     {"beta2", SP_KEY_REAL, SETTING(beta2), .fallback = 0.999, .interval = &decay,
      .only_for = SP_TAKES_BETAS},
+    {"initial_accumulator_value", SP_KEY_REAL, OPTIMIZER(initial_accumulator_value),
+     .interval = &sp_not_negative, .only_for = SP_TAKES_ACCUMULATOR},
+    {"weight_decay", SP_KEY_REAL, OPTIMIZER(weight_decay), .interval = &sp_not_negative},
+    {"decoupled_weight_decay", SP_KEY_SWITCH, OPTIMIZER(decoupled_weight_decay), .fallback = false},
+    {"stochastic_rounding", SP_KEY_SWITCH, OPTIMIZER(stochastic_rounding), .fallback = false},
     {.name = "description"},
     {0},
 };
@@ -99,6 +106,7 @@ const sp_key sp_table_keys[] = {
     {"pooling", SP_KEY_CHOICE, TABLE(pooling, pooling), .choices = &poolings},
     {.name = "feature_names"},
     {.name = "pooling_factor"},
+    {"weighted", SP_KEY_SWITCH, TABLE(weighted, weighted), .fallback = false},
     {"padding_idx", SP_KEY_WHOLE, TABLE(padding_row, padding_idx),
      FIELD(shardplan_table, has_padding_idx), .fallback = -1, .among = FIELD(sp_table, rows)},
     {"max_norm", SP_KEY_REAL, TABLE(max_norm, max_norm), .interval = &positive},
@@ -220,6 +228,11 @@ int sp_find_choice(const sp_choices *choices, const json_t *name)
             return value;
     }
     return -1;
+}
+
+bool sp_is_none(const json_t *value)
+{
+    return spells(value, "none");
 }
 
 bool sp_json_whole(const json_t *value, int64_t *out)

@@ -42,6 +42,8 @@ extern const sp_choices sp_shardings, sp_ops;
 sp_choice sp_choice_of(const sp_choices *choices, int value);
 /* The value that a string names, in any letter case and with - for _; or -1. */
 int sp_find_choice(const sp_choices *choices, const json_t *name);
+/* Whether an optimizer is "none", in any letter case. */
+bool sp_is_none(const json_t *value);
 
 typedef struct {
     double min, max;

@@ -26,6 +26,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     }
     free(plan->tables);
     free((void *)plan->feature_names);
+    free((void *)plan->plain_names);
     free(plan->feature_tables);
     free(plan->pooling_factors);
     free(plan->dense.layers);
@@ -35,6 +36,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     free(plan->refusal);
     json_decref(plan->document);
     json_decref(plan->names);
+    json_decref(plan->joined_names);
     free(plan);
 }
 

@@ -20,6 +20,8 @@ typedef struct {
     double norm_type;                    /* may be INFINITY */
     double init_min, init_max;
     shardplan_optimizer optimizer; /* the one in force */
+    bool frozen;                   /* it has none, whatever the plan's is */
+    bool weighted;                 /* estimates count a weight with each id */
     sp_directive directive;        /* auto only until the search has run */
     bool was_auto;                 /* the search chose it, within directive.allow */
     sp_grid grid;
@@ -51,13 +53,15 @@ struct shardplan_plan {
     int64_t *memory_limits; /* [world_size], or NULL for no limit */
     const char *hardware;   /* a built-in profile, or a file from that folder; or NULL */
     int64_t batch_size;
+    int64_t accumulate; /* backwards that estimates keep before an update */
     shardplan_optimizer optimizer;
 
     size_t table_count;
     sp_table *tables;
 
     size_t feature_count;
-    const char **feature_names;
+    const char **feature_names; /* unique: <feature>@<table> where tables share a feature */
+    const char **plain_names;   /* as the tables list them */
     size_t *feature_tables;
     double *pooling_factors;
 
@@ -65,9 +69,10 @@ struct shardplan_plan {
 
     struct sp_memory *memory; /* [world_size], once every table is placed */
     char *refusal; /* why the search found no room, in a plan that may overflow; or NULL */
-    struct json_t *document; /* the resolved plan file, which owns every name and description */
-    struct json_t *names;    /* of tables and layers: a table's index, or -1 - a layer's */
-    size_t references;       /* shardplan_plan_copy() shares the plan, so never change a copy */
+    struct json_t *document;     /* the resolved plan file, which owns every name and description */
+    struct json_t *names;        /* of tables and layers: a table's index, or -1 - a layer's */
+    struct json_t *joined_names; /* owns the features' names that have an added @<table> */
+    size_t references;           /* shardplan_plan_copy() shares the plan, so never change a copy */
 };
 
 static inline bool sp_op_has_weights(shardplan_op op)

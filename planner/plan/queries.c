@@ -17,6 +17,11 @@ int64_t shardplan_plan_batch_size(const shardplan_plan *plan)
     return plan->batch_size;
 }
 
+int64_t shardplan_plan_accumulate(const shardplan_plan *plan)
+{
+    return plan->accumulate;
+}
+
 shardplan_status shardplan_plan_optimizer(const shardplan_plan *plan, shardplan_optimizer *out)
 {
     return sp_write_sized(out, &plan->optimizer, sizeof plan->optimizer);
@@ -41,12 +46,13 @@ shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
     const sp_table *own = &plan->tables[table];
     shardplan_table described = {
         .feature_count = own->feature_count,
-        .feature_names = &plan->feature_names[own->first_feature],
+        .feature_names = &plan->plain_names[own->first_feature],
         .pooling_factor = plan->pooling_factors[own->first_feature],
         .pooling_factors = &plan->pooling_factors[own->first_feature],
         .optimizer = own->optimizer.type != SHARDPLAN_NO_OPTIMIZER ? &own->optimizer : NULL,
         .has_pooling_factor = true,
         .has_init = true,
+        .frozen = own->frozen,
     };
     sp_give_scalars(sp_table_keys, SP_ALL, own, &described);
     sp_give_scalars(sp_init_keys, SP_ALL, own, &described);
@@ -72,7 +78,8 @@ shardplan_status shardplan_plan_feature(const shardplan_plan *plan, size_t featu
         return SHARDPLAN_INVALID;
     const shardplan_feature described = {.name = plan->feature_names[feature],
                                          .table = plan->feature_tables[feature],
-                                         .pooling_factor = plan->pooling_factors[feature]};
+                                         .pooling_factor = plan->pooling_factors[feature],
+                                         .plain_name = plan->plain_names[feature]};
     return sp_write_sized(out, &described, sizeof described);
 }
 

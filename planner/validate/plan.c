@@ -75,8 +75,13 @@ void sp_read_optimizer(const sp_node *node, shardplan_optimizer *out)
 {
     int type = SHARDPLAN_NO_OPTIMIZER;
     *out = (shardplan_optimizer){.size = sizeof *out};
-    if (!node->value || !sp_read_object(node, sp_optimizer_keys))
+    if (!node->value || sp_is_none(node->value))
         return;
+    if (!json_is_object(node->value)) {
+        sp_refuse(node, "an object, such as {\"type\": \"sgd\"}, or \"none\"");
+        return;
+    }
+    sp_read_object(node, sp_optimizer_keys);
     /* Under a type with a fault, eps is checked all the same, as most types take it. */
     const unsigned groups = sp_read_type(node, sp_optimizer_keys, SP_ALL, &type)
                                 ? sp_optimizer_kinds[type].keys
@@ -125,7 +130,7 @@ void sp_read_plan(const sp_node *document, shardplan_plan *plan)
     sp_read_scalars(document, sp_plan_keys, SP_READ_EARLY, SP_ALL, plan);
     read_topology(&topology, plan);
     if (!sp_read_scalars(document, sp_plan_keys, SP_READ_LATE, SP_ALL, plan))
-        plan->batch_size = 1; /* so that no fault of memory follows from this one */
+        plan->batch_size = 1; /* so that no fault of memory follows from these */
     sp_read_optimizer(&optimizer, &plan->optimizer);
     const bool has_no_tables =
         !tables.value || (json_is_array(tables.value) && json_array_size(tables.value) == 0);

@@ -7,42 +7,10 @@
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 static size_t count_features(const json_t *table)
 {
     return SP_MAX(json_array_size(json_object_get(table, "feature_names")), 1);
-}
-
-/* `owners` maps each feature's name to its table. */
-static void claim_feature(const sp_node *node, const char *name, size_t table, json_t *owners)
-{
-    const sp_node *document = node;
-    while (document->parent)
-        document = document->parent;
-    const json_t *other = json_object_get(owners, name);
-    if (strcmp(name, "dense") == 0 && sp_member(document, "dense").value)
-        sp_refuse(node, "another feature name, as the dense layers have the tensors dense.grad and "
-                        "dense.output");
-    else if (other)
-        sp_refuse(node,
-                  "a feature name that is unique in the plan, and tables[%" JSON_INTEGER_FORMAT
-                  "] already has this one%s",
-                  json_integer_value(other),
-                  node->key ? " (without feature_names, a table's feature has its name)" : "");
-    else
-        sp_allocated(node->faults, sp_set(owners, name, json_integer((json_int_t)table)));
-}
-
-static void read_feature_names(const sp_node *list, size_t table, const char **names,
-                               json_t *owners)
-{
-    const size_t count = sp_read_list(list, "names");
-    for (size_t f = 0; f < count; f++) {
-        const sp_node entry = sp_element(list, f);
-        if (sp_read_name(&entry, &names[f]))
-            claim_feature(&entry, names[f], table, owners);
-    }
 }
 
 static void read_pooling_factors(const sp_node *node, size_t count, double *factors)
@@ -64,25 +32,12 @@ static void read_pooling_factors(const sp_node *node, size_t count, double *fact
     }
 }
 
-static void read_names(const sp_node *node, shardplan_plan *plan, json_t *owners)
-{
-    sp_table *table = &plan->tables[node->index];
-    const sp_node name = sp_member(node, "name"), features = sp_member(node, "feature_names");
-    const char **feature_names = &plan->feature_names[table->first_feature];
-    const bool is_named = sp_read_own_name(&name, plan, (int64_t)node->index, &table->name);
-    if (features.value) {
-        read_feature_names(&features, node->index, feature_names, owners);
-    } else if (is_named) {
-        feature_names[0] = table->name;
-        claim_feature(&name, table->name, node->index, owners);
-    }
-}
-
 static void read_storage(const sp_node *node, const shardplan_plan *plan, sp_table *table)
 {
     const sp_node optimizer = sp_member(node, "optimizer");
     sp_read_scalars(node, sp_table_keys, SP_READ_EARLY, SP_ALL, table);
     table->optimizer = plan->optimizer;
+    table->frozen = sp_is_none(optimizer.value);
     if (optimizer.value)
         sp_read_optimizer(&optimizer, &table->optimizer);
     if (sp_memory_total(sp_storage_memory(table->dtype, table->optimizer.type, table->rows,
@@ -111,17 +66,20 @@ static void read_init(const sp_node *node, sp_table *table)
         sp_refuse(&max, "a number at most %g above min, which is %g", FLT_MAX, table->init_min);
 }
 
-static void read_table(const sp_node *node, shardplan_plan *plan, json_t *owners)
+static void read_table(const sp_node *node, shardplan_plan *plan, json_t *readers)
 {
     sp_table *table = &plan->tables[node->index];
     if (!sp_read_object(node, sp_table_keys))
         return;
     const sp_node factors = sp_member(node, "pooling_factor"), init = sp_member(node, "init");
-    const sp_node sharding = sp_member(node, "sharding");
+    const sp_node sharding = sp_member(node, "sharding"), weighted = sp_member(node, "weighted");
     table->description = json_string_value(sp_member(node, "description").value);
-    read_names(node, plan, owners);
+    sp_read_table_names(node, plan, readers);
     read_storage(node, plan, table);
     sp_read_scalars(node, sp_table_keys, SP_READ_LATE, SP_ALL, table);
+    if (table->weighted && table->pooling != SHARDPLAN_POOL_SUM)
+        sp_refuse(&weighted, "false, as per-id weights go only with pooling sum, not %s",
+                  shardplan_pooling_name(table->pooling));
     read_pooling_factors(&factors, table->feature_count,
                          &plan->pooling_factors[table->first_feature]);
     read_init(&init, table);
@@ -136,9 +94,11 @@ static bool allocate_tables(const json_t *list, shardplan_plan *plan)
         plan->feature_count += count_features(json_array_get(list, t));
     plan->tables = SP_NEW(sp_table, count);
     plan->feature_names = SP_NEW(const char *, plan->feature_count);
+    plan->plain_names = SP_NEW(const char *, plan->feature_count);
     plan->feature_tables = SP_NEW(size_t, plan->feature_count);
     plan->pooling_factors = SP_NEW(double, plan->feature_count);
-    if (!plan->tables || !plan->feature_names || !plan->feature_tables || !plan->pooling_factors)
+    if (!plan->tables || !plan->feature_names || !plan->plain_names || !plan->feature_tables ||
+        !plan->pooling_factors)
         return false;
     plan->table_count = count;
     for (size_t t = 0, feature = 0; t < count; t++) {
@@ -172,21 +132,23 @@ void sp_read_tables(const sp_node *list, shardplan_plan *plan)
         sp_refuse(list, "at most %d tables", SP_MAX_TABLES);
     if (count == 0 || count > SP_MAX_TABLES)
         return;
-    json_t *owners = json_object();
-    sp_allocated(list->faults, owners && allocate_tables(list->value, plan));
+    json_t *readers = json_object();
+    sp_allocated(list->faults, readers && allocate_tables(list->value, plan));
     const sp_shard_space space = {.world_size = plan->world_size, .local_size = plan->local_size};
     int64_t shards = 0;
     for (size_t t = 0; t < count && !list->faults->out_of_memory; t++) {
         const sp_node node = sp_element(list, t);
         const size_t earlier_faults = list->faults->count;
-        read_table(&node, plan, owners);
+        read_table(&node, plan, readers);
         if (list->faults->count > earlier_faults)
             plan->tables[t].directive.type = SHARDPLAN_AUTO; /* so that it gets no grid */
         const sp_directive *directive = &plan->tables[t].directive;
         shards = sp_add(shards,
                         directive->type == SHARDPLAN_AUTO ? 1 : sp_count_shards(directive, &space));
     }
-    json_decref(owners);
+    if (!list->faults->out_of_memory)
+        sp_name_features(list, plan, readers);
+    json_decref(readers);
     if (plan->local_size > 0 && sp_check_shard_count(list, shards))
         make_grids(list, plan);
 }

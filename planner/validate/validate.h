@@ -17,6 +17,10 @@ bool sp_check_shard_count(const sp_node *tables, int64_t count);
 /* The parts of sp_read_plan(). */
 void sp_read_optimizer(const sp_node *node, shardplan_optimizer *out);
 void sp_read_tables(const sp_node *list, shardplan_plan *plan);
+/* features.c. `readers` starts as an empty object, and serves both. The second follows all tables.
+ */
+void sp_read_table_names(const sp_node *table, shardplan_plan *plan, json_t *readers);
+void sp_name_features(const sp_node *tables, shardplan_plan *plan, json_t *readers);
 void sp_read_directive(const sp_node *node, const shardplan_plan *plan, sp_table *table);
 void sp_read_dense(const sp_node *node, shardplan_plan *plan);
 /* Reads a directive's object or string, as far as its type. */

@@ -252,6 +252,81 @@ static void faults_from_c_come_all_at_once(void **state)
     }
 }
 
+static shardplan_plan *read_back(const shardplan_plan *plan)
+{
+    shardplan_plan *read;
+    assert_ok(plan_from_text(plan, &read), &error);
+    assert_int_equal(sp_plan_hash(read), sp_plan_hash(plan));
+    return read;
+}
+
+static void training_controls_survive_a_file(void **state)
+{
+    const shardplan_optimizer adagrad = {.size = sizeof adagrad,
+                                         .type = SHARDPLAN_ADAGRAD,
+                                         .weight_decay = 0.5,
+                                         .initial_accumulator_value = 0.25,
+                                         .decoupled_weight_decay = true,
+                                         .stochastic_rounding = true};
+    shardplan_table table = {.size = sizeof table,
+                             .name = "frozen",
+                             .num_embeddings = 3,
+                             .embedding_dim = 2,
+                             .weighted = true,
+                             .frozen = true};
+    shardplan_builder *builder = builder_from(*state);
+    shardplan_builder_set_optimizer(builder, &adagrad);
+    shardplan_builder_set_accumulate(builder, 3);
+    shardplan_builder_add_table(builder, &table);
+    shardplan_plan *built = finish(builder), *plan = read_back(built);
+    assert_true(shardplan_plan_accumulate(plan) == 3 && shardplan_plan_accumulate(*state) == 1);
+    shardplan_plan_table(plan, TABLE_COUNT, &table);
+    assert_true(table.frozen && table.weighted && !table.optimizer);
+    shardplan_plan_table(plan, COPIED, &table);
+    const shardplan_optimizer *read = table.optimizer;
+    assert_true(!table.frozen && !table.weighted && read->weight_decay == 0.5);
+    assert_true(read->initial_accumulator_value == 0.25 && read->decoupled_weight_decay &&
+                read->stochastic_rounding);
+
+    table.frozen = true;
+    builder = builder_from(plan);
+    shardplan_builder_add_table(builder, &table);
+    shardplan_plan_destroy(built);
+    assert_fails(shardplan_construct_plan(builder, &built, &error), &error, SHARDPLAN_INVALID,
+                 "\"copied\" is frozen and has an optimizer");
+    shardplan_builder_destroy(builder);
+    shardplan_plan_destroy(plan);
+}
+
+static void a_feature_of_several_tables_is_one_for_each(void **state)
+{
+    static const struct {
+        size_t index;
+        const char *name, *plain_name;
+    } features[] = {{0, "copied@copied", "copied"}, {1, "clicked", "clicked"},
+                    {2, "bought@whole", "bought"},  {8, "bought@wide", "bought"},
+                    {9, "copied@wide", "copied"},   {10, "a@wide", "a@wide"}};
+    shardplan_table table = {.size = sizeof table,
+                             .name = "wide",
+                             .num_embeddings = 3,
+                             .embedding_dim = 1,
+                             .feature_count = 3,
+                             .feature_names = (const char *[]){"bought", "copied", "a@wide"}};
+    shardplan_builder *builder = builder_from(*state);
+    shardplan_builder_add_table(builder, &table);
+    shardplan_plan *built = finish(builder), *plan = read_back(built);
+    for (size_t i = 0; i < SP_COUNT(features); i++) {
+        shardplan_feature feature = {.size = sizeof feature};
+        assert_int_equal(shardplan_plan_feature(plan, features[i].index, &feature), SHARDPLAN_OK);
+        assert_string_equal(feature.name, features[i].name);
+        assert_string_equal(feature.plain_name, features[i].plain_name);
+    }
+    shardplan_plan_table(plan, TABLE_COUNT, &table);
+    assert_string_equal(table.feature_names[0], "bought");
+    shardplan_plan_destroy(built);
+    shardplan_plan_destroy(plan);
+}
+
 static void a_plan_outlives_changes_to_its_builder(void **state)
 {
     shardplan_builder *builder = builder_from(*state);
@@ -357,6 +432,8 @@ int main(void)
         cmocka_unit_test(a_rank_lists_its_shards_and_memory),
         cmocka_unit_test(every_way_gives_the_same_plan_or_runs_out_of_memory),
         cmocka_unit_test(faults_from_c_come_all_at_once),
+        cmocka_unit_test(training_controls_survive_a_file),
+        cmocka_unit_test(a_feature_of_several_tables_is_one_for_each),
         cmocka_unit_test(a_plan_outlives_changes_to_its_builder),
         cmocka_unit_test(fewer_rows_keep_the_shape_of_a_plan),
         cmocka_unit_test(memory_is_checked_to_the_byte_unless_overflow_is_allowed),

@@ -22,6 +22,7 @@ FIXTURE = json.loads((SOURCE_DIR / "tests/planner/version1.json").read_text(enco
 
 ANY_VALUES: list[Any] = [None, True, -1, 0, 1.0, 0.5, 1e39, "", "1", "a\tb", [], [1], {}]
 WORDS = ["CPU", "Float16", "none", "inf", "2 kib", "Row-Wise", "grid", "auto", "adagrad", "relu"]
+CONTROLS = {"initial_accumulator_value": 0.1, "weight_decay": 0.1, "stochastic_rounding": True}
 # What a schema cannot say.
 BETWEEN_VALUES = re.compile(
     r"for each of|add up|divisor|product|no less than|agree|unique|needs \d+ bytes|hardware"
@@ -48,10 +49,12 @@ def plans() -> Iterator[Any]:
     shards = [{"rank": 1, "offsets": [0, 0], "sizes": [5, 3]}]
     layers = [{"op": "relu"}]
     yield from variants(
-        {**FIXTURE, "tables": None, "dense": {**FIXTURE["dense"], "layers": layers}}
+        {**FIXTURE, "accumulate": 2, "tables": None, "dense": FIXTURE["dense"] | {"layers": layers}}
     )
     for table in [
         FIXTURE["tables"][1],
+        {**small, "optimizer": "none", "weighted": True},
+        *({**small, "optimizer": {"type": name, **CONTROLS}} for name in ["adagrad", "adam"]),
         {**small, "sharding": {"type": "auto", "allow": ["row_wise"]}},
         {**small, "sharding": {"type": "table_wise", "rank": 1}, "shards": shards},
     ]:

@@ -57,8 +57,15 @@ FAULTS = [
     ('"copied"', '"\\u001b[2J\\u009b"', 'tables[0].name is "\\u001b[2J\\u009b"'),
     ('"name": "columns"', '"name": "rows"', "allowed: a unique name, and tables[2] already has"),
     ('"name": "norm"', '"name": "rows"', 'layer "rows": dense.layers[2].name is "rows"'),
-    ('"bought"', '"copied"', 'tables[1].feature_names[1] is "copied"'),
-    ('"bought"', '"rows"', "without feature_names, a table's feature has its name"),
+    ('"bought"', '"clicked"', 'feature_names[1] is "clicked"; allowed: a feature name that is'),
+    ('"clicked", "bought"', '"rows", "rows@whole"', 'for "rows@whole", which must be unique'),
+    ('"clicked", "bought"', '"rows@rows", "rows"', 'tables[2].name is "rows"; allowed: another'),
+    ('"max_norm"', '"weighted": true, "max_norm"', "only with pooling sum, not max"),
+    ('"copied"', '"a", "optimizer": "sgd"', 'an object, such as {"type": "sgd"}, or "none"'),
+    ('"beta1": 0.8', '"initial_accumulator_value": 1', "is not a key of adam"),
+    ('"beta1": 0.8', '"weight_decay": -1', "weight_decay is -1; allowed: a number, 0 or more"),
+    ('"beta1": 0.8', '"stochastic_rounding": 1', "is 1; allowed: true or false"),
+    ('"batch_size": 16', '"accumulate": 0', "accumulate is 0; allowed: a whole number from 1"),
     ("[20, 0.5]", "[20]", "one for each of the table's 2 features"),
     ('"padding_idx": -2', '"padding_idx": -10', "is -10; allowed: a whole number from -9 to 8"),
     ('"max": 0.5', '"max": -1', "init.max is -1; allowed: a number no less than min"),
@@ -169,6 +176,11 @@ class Reading(commands.CommandTest):
         (fault,) = faults(listed.replace('"offsets": [70, 0]', '"offsets": [7, 0]', 1).encode())
         self.assertIn("tables[2].shards[1].offsets is a list of 2, [7, 0]; allowed: [70, 0]", fault)
         self.assertIn("tables[4].shards", "".join(faults(listed.encode(), "--local-size", 1)))
+
+    def test_a_frozen_table_stays_frozen(self) -> None:
+        plan = edited(('"copied"', '"copied", "optimizer": "None"'))
+        resolved = run("shardplan", "resolve", save(plan)).stdout
+        self.assertEqual(json.loads(resolved)["tables"][0]["optimizer"], "none")
 
     def test_example_plans_resolve_to_a_fixed_point(self) -> None:
         paths = [p for p in (SOURCE_DIR / "plans").rglob("*.json") if "schema" not in p.name]
