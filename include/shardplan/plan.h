@@ -68,7 +68,8 @@ typedef struct {
     bool has_pooling_factor, has_padding_idx, has_init;
     char padding[5]; /* never read */
     bool weighted;
-    bool frozen; /* "optimizer": "none", in place of `optimizer` */
+    bool frozen;            /* "optimizer": "none", in place of `optimizer` */
+    const char *weight_key; /* its tensor in weight files; NULL: found by the table's name */
 } shardplan_table;
 
 typedef enum {

@@ -11,6 +11,7 @@
 
 typedef struct {
     const char *name, *description;
+    const char *weight_key; /* or NULL */
     int64_t rows, columns;
     shardplan_dtype dtype;
     shardplan_pooling pooling;
