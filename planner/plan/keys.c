@@ -111,7 +111,7 @@ const sp_key sp_table_keys[] = {
      FIELD(shardplan_table, has_padding_idx), .fallback = -1, .among = FIELD(sp_table, rows)},
     {"max_norm", SP_KEY_REAL, TABLE(max_norm, max_norm), .interval = &positive},
     {"norm_type", SP_KEY_REAL, TABLE(norm_type, norm_type), .fallback = 2, .interval = &norm_order},
-    {"weight_key", SP_KEY_NAME, TABLE(weight_key, weight_key)},
+    {"weight_key", SP_KEY_NAME, TABLE(weight_key, weight_key), .reading = SP_READ_LATE},
     {"init", .keys = sp_init_keys},
     {"optimizer", .keys = sp_optimizer_keys},
     {"sharding", .keys = sp_sharding_keys},
