@@ -2,7 +2,7 @@
  * profiles fitted to measured times. Needs neither MPI nor a GPU.
  *
  * Times and bytes are those of one step on batch_size bags per rank, with uniform ids: a training
- * step if any table has an optimizer, and else a forward. Dense layers count only for memory. */
+ * step if anything has an optimizer, and else a forward. Dense layers are one stage, "dense". */
 #ifndef SHARDPLAN_EXPLAIN_H
 #define SHARDPLAN_EXPLAIN_H
 

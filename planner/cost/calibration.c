@@ -2,6 +2,7 @@
  * this is least squares, on errors relative to the timings, for each of a few warm factors. */
 #include "base/alloc.h"
 #include "base/sized.h"
+#include "planner/cost/dense.h"
 #include "planner/cost/tally.h"
 
 #include <shardplan/explain.h>
@@ -46,9 +47,9 @@ static bool split_by_unit(const shardplan_plan *plan, const sp_hardware *built_i
         sp_hardware alone = *built_in;
         memset(alone.seconds, 0, sizeof alone.seconds);
         alone.seconds[unit] = built_in->seconds[unit];
-        const sp_model model = sp_model_of(plan, &alone);
-        sp_tally tally;
-        done = sp_tally_plan(&model, &tally);
+        sp_model model;
+        sp_tally tally = {0};
+        done = sp_model_with_layers(plan, &alone, &model) && sp_tally_plan(&model, &tally);
         if (done) {
             const sp_balance balance = sp_tally_balance(&tally);
             const sp_cost fixed = sp_fixed_cost(&model, sp_tally_extras(&tally));

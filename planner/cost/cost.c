@@ -287,22 +287,23 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
 }
 
 /* A collective takes one latency for each doubling of the ranks. */
-static double collective_seconds(const sp_model *model)
+double sp_latency_seconds(const double *unit, int ranks, int near)
 {
-    const shardplan_plan *plan = model->plan;
     double seconds = 0;
-    for (int reached = 1; reached < plan->world_size; reached *= 2)
-        seconds += model->hardware
-                       .seconds[reached < plan->local_size ? SP_HOST_LATENCY : SP_NETWORK_LATENCY];
+    for (int reached = 1; reached < ranks; reached *= 2)
+        seconds += unit[reached < near ? SP_HOST_LATENCY : SP_NETWORK_LATENCY];
     return seconds;
 }
 
 sp_cost sp_fixed_cost(const sp_model *model, unsigned extras)
 {
-    const double collective = collective_seconds(model);
+    const double collective = sp_latency_seconds(model->hardware.seconds, model->plan->world_size,
+                                                 model->plan->local_size);
     const double launch = model->hardware.seconds[SP_LAUNCH], round = launch + collective;
     const double relay = extras & SP_RELAYS ? round : 0;
-    sp_cost cost = {0};
+    sp_cost cost = {.seconds[SP_COST_DENSE] = model->dense_seconds};
+    if (model->plan->table_count == 0)
+        return cost;
     cost.seconds[SP_COST_ROUTE] = launch + ROUTE_AGREEMENTS * collective;
     cost.seconds[SP_COST_SEND_IDS] = collective;
     cost.seconds[SP_COST_POOL] = round;
@@ -350,15 +351,22 @@ const char *sp_cost_stage_name(sp_cost_stage stage)
         [SP_COST_SEND_GRADIENTS] = "exchange_gradients",
         [SP_COST_UPDATE] = "update",
         [SP_COST_ALL_REDUCE] = "all_reduce",
+        [SP_COST_DENSE] = "dense",
     };
     return names[stage];
 }
 
-sp_cost_stage sp_stage_in_order(size_t index)
+size_t sp_list_stages(const sp_model *model, sp_cost_stage stages[SP_STAGES])
 {
     static const sp_cost_stage order[SP_STAGES] = {
-        SP_COST_ROUTE,  SP_COST_SEND_IDS,       SP_COST_POOL,   SP_COST_SEND_BAGS,  SP_COST_COMBINE,
-        SP_COST_SPREAD, SP_COST_SEND_GRADIENTS, SP_COST_UPDATE, SP_COST_ALL_REDUCE,
+        SP_COST_ROUTE,   SP_COST_SEND_IDS,   SP_COST_POOL,   SP_COST_SEND_BAGS,
+        SP_COST_COMBINE, SP_COST_DENSE,      SP_COST_SPREAD, SP_COST_SEND_GRADIENTS,
+        SP_COST_UPDATE,  SP_COST_ALL_REDUCE,
     };
-    return order[index];
+    size_t count = 0;
+    for (size_t i = 0; i < SP_STAGES && (model->trains || order[i] != SP_COST_SPREAD); i++) {
+        if (order[i] != SP_COST_DENSE || model->plan->dense.layer_count > 0)
+            stages[count++] = order[i];
+    }
+    return count;
 }

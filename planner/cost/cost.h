@@ -17,9 +17,10 @@ typedef enum {
     SP_COST_COMBINE,
     SP_COST_SPREAD,
     SP_COST_ALL_REDUCE,
+    SP_COST_DENSE,
     SP_STAGES
 } sp_cost_stage;
-enum { SP_SHARD_STAGES = SP_COST_UPDATE + 1, SP_FORWARD_STAGES = 5 };
+enum { SP_SHARD_STAGES = SP_COST_UPDATE + 1 };
 
 /* Exchanges that a step makes only if some table needs them. */
 enum { SP_RELAYS = 1, SP_ALL_REDUCES = 2, SP_SUMS_ROWS = 4, SP_ALL_EXTRAS = 7 };
@@ -30,6 +31,7 @@ typedef struct {
     sp_hardware hardware;
     bool trains;
     double coldness; /* up to 1: how far what one stage leaves has left the cache by the next */
+    double dense_seconds;
 } sp_model;
 
 typedef struct {
@@ -53,14 +55,16 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
                       double share, double columns);
 /* What a table costs every rank: for asking, and for its copy if it is replicated. */
 sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape);
-/* Launches and latencies, which do not grow with the tables. */
+/* Of one collective among `ranks`, `near` of which share a host. */
+double sp_latency_seconds(const double *unit, int ranks, int near);
+/* Launches, latencies and dense layers, which do not grow with the tables. */
 sp_cost sp_fixed_cost(const sp_model *model, unsigned extras);
 
 void sp_cost_add(sp_cost *sum, const sp_cost *more, double times);
 double sp_cost_seconds(const sp_cost *cost);
 
 const char *sp_cost_stage_name(sp_cost_stage stage);
-/* The stage that runs in place `index` of a step. */
-sp_cost_stage sp_stage_in_order(size_t index);
+/* Lists the stages that the plan's step has, in their order, and gives their count. */
+size_t sp_list_stages(const sp_model *model, sp_cost_stage stages[SP_STAGES]);
 
 #endif

@@ -7,7 +7,8 @@
 
 #include <string.h>
 
-#define GB_PER_S 0.0 /* marks a rate, where other keys have their unit in seconds */
+#define GB_PER_S                                                                                   \
+    0.0 /* marks a rate in 10^9 a second, where other keys have their unit in seconds */
 #define NS 1e-9
 #define US 1e-6
 #define LEAST_VALUE 1e-6
@@ -25,7 +26,7 @@ static const struct {
 };
 
 /* The GPUs are the SXM 80 GB models, each with its own 200 or 400 Gb/s network port. Their copy,
- * gather and link rates are the data sheets'; an update moves each byte twice. */
+ * gather, link and fp32 rates are the data sheets'; an update moves each byte twice. */
 static const struct {
     const char *key;
     double unit;
@@ -37,6 +38,7 @@ static const struct {
     [SP_UPDATED_BYTE] = {"update_gb_per_s", GB_PER_S, {12, 1020, 1675}},
     [SP_HOST_BYTE] = {"host_gb_per_s", GB_PER_S, {8, 300, 450}},
     [SP_NETWORK_BYTE] = {"network_gb_per_s", GB_PER_S, {1.25, 25, 50}},
+    [SP_GEMM_FLOP] = {"gemm_gflop_per_s", GB_PER_S, {80, 19500, 67000}},
     [SP_CHECKED_ID] = {"check_id_ns", NS, {0.5, 0.008, 0.005}},
     [SP_BUCKETIZED_ID] = {"bucketize_id_ns", NS, {3, 0.03, 0.02}},
     [SP_POOLED_ID] = {"pool_id_ns", NS, {1, 0.008, 0.005}},

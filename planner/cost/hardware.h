@@ -13,6 +13,7 @@ typedef enum {
     SP_UPDATED_BYTE,  /* of a row or its state, read and written back */
     SP_HOST_BYTE,     /* sent within a host */
     SP_NETWORK_BYTE,  /* sent between hosts */
+    SP_GEMM_FLOP,     /* in fp32 */
     SP_CHECKED_ID,
     SP_BUCKETIZED_ID,
     SP_POOLED_ID,

@@ -204,6 +204,4 @@ void sp_find_warnings(shardplan_report *report)
         warn(report, NULL, "the hardware profile is for %s, but topology.device is %s",
              shardplan_device_name(report->model.hardware.device),
              shardplan_device_name(plan->device));
-    if (plan->dense.layer_count > 0)
-        warn(report, NULL, "the predicted time leaves out the dense layers");
 }

@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/json/write.h"
 #include "base/sized.h"
+#include "planner/cost/dense.h"
 #include "planner/cost/fit.h"
 #include "planner/cost/tally.h"
 #include "planner/report/format.h"
@@ -163,9 +164,9 @@ static shardplan_status predict(const shardplan_plan *plan, double *ms, shardpla
     shardplan_status status = sp_load_hardware(plan, &hardware, error);
     if (status != SHARDPLAN_OK)
         return status;
-    const sp_model model = sp_model_of(plan, &hardware);
-    sp_tally tally;
-    if (sp_tally_plan(&model, &tally))
+    sp_model model;
+    sp_tally tally = {0};
+    if (sp_model_with_layers(plan, &hardware, &model) && sp_tally_plan(&model, &tally))
         *ms = 1e3 * sp_tally_balance(&tally).step_seconds;
     else
         status = sp_out_of_memory(error, "the difference");
@@ -184,7 +185,7 @@ static void find_warnings(shardplan_diff *diff)
             diff->warnings[(*count)++] = overflows[i];
     }
     if (diff->plans[0]->dense.layer_count > 0 || diff->plans[1]->dense.layer_count > 0)
-        diff->warnings[(*count)++] = "the dense layers are not compared";
+        diff->warnings[(*count)++] = "the bytes to move leave out the dense layers";
 }
 
 static shardplan_status fill_diff(shardplan_diff *diff, shardplan_error **error)

@@ -4,6 +4,7 @@
 #include "base/atomic_file.h"
 #include "base/sized.h"
 #include "planner/cost/bound.h"
+#include "planner/cost/dense.h"
 #include "planner/plan/memory.h"
 
 #include <math.h>
@@ -73,9 +74,9 @@ static void list_stages(shardplan_report *report)
 {
     const sp_balance *balance = &report->balance;
     shardplan_summary *summary = &report->summary;
-    summary->stage_count = summary->training ? SP_STAGES : SP_FORWARD_STAGES;
+    summary->stage_count = sp_list_stages(&report->model, report->order);
     for (size_t i = 0; i < summary->stage_count; i++) {
-        const sp_cost_stage stage = sp_stage_in_order(i);
+        const sp_cost_stage stage = report->order[i];
         const double ms = 1e3 * report->common.seconds[stage];
         shardplan_stage_cost *cost = &report->stages[i];
         *cost = (shardplan_stage_cost){0, sp_cost_stage_name(stage), ms, ms, -1};
@@ -106,10 +107,11 @@ static shardplan_status fill_report(shardplan_report *report, shardplan_error **
     const shardplan_status status = sp_load_hardware(plan, &hardware, error);
     if (status != SHARDPLAN_OK)
         return status;
-    report->model = sp_model_of(plan, &hardware);
     report->ranks = SP_NEW(shardplan_load, plan->world_size);
     report->tables = SP_NEW(shardplan_load, plan->table_count);
-    if (!report->ranks || !report->tables || !sp_tally_plan(&report->model, &report->tally))
+    if (!report->ranks || !report->tables ||
+        !sp_model_with_layers(plan, &hardware, &report->model) ||
+        !sp_tally_plan(&report->model, &report->tally))
         return sp_out_of_memory(error, "the report");
     report->balance = sp_tally_balance(&report->tally);
     report->common = sp_fixed_cost(&report->model, sp_tally_extras(&report->tally));

@@ -14,7 +14,8 @@ struct shardplan_report {
     sp_balance balance;
     sp_cost common; /* of every rank, latencies included */
     shardplan_summary summary;
-    shardplan_stage_cost stages[SP_STAGES]; /* in the step's order */
+    sp_cost_stage order[SP_STAGES];
+    shardplan_stage_cost stages[SP_STAGES]; /* in that order */
     shardplan_load *ranks, *tables;
     sp_text reasons, warnings; /* strings, one after another */
 };

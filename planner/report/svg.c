@@ -34,10 +34,12 @@ static const char *const sharding_colors[] = {[SHARDPLAN_AUTO] =
                                               [SHARDPLAN_TABLE_COLUMN_WISE] = "#eda0b4",
                                               [SHARDPLAN_GRID] = "#bfa6de"};
 static const char buffer_color[] = "#e2e5e9", dense_color[] = "#c9b18f";
-/* In the step's order. */
-static const char *const stage_colors[SP_STAGES] = {"#9aa5b1", "#e8a33d", "#2f6fb0",
-                                                    "#d1603d", "#8cb4d9", "#b5d3a8",
-                                                    "#9c3f2e", "#3f8f5b", "#7d5ba6"};
+static const char *const stage_colors[SP_STAGES] = {
+    [SP_COST_ROUTE] = "#9aa5b1",   [SP_COST_SEND_IDS] = "#e8a33d",
+    [SP_COST_POOL] = "#2f6fb0",    [SP_COST_SEND_BAGS] = "#d1603d",
+    [SP_COST_COMBINE] = "#8cb4d9", [SP_COST_DENSE] = dense_color,
+    [SP_COST_SPREAD] = "#b5d3a8",  [SP_COST_SEND_GRADIENTS] = "#9c3f2e",
+    [SP_COST_UPDATE] = "#3f8f5b",  [SP_COST_ALL_REDUCE] = "#7d5ba6"};
 
 typedef struct {
     const shardplan_report *report;
@@ -118,13 +120,13 @@ static void put_time(canvas *page, int rank)
     const shardplan_report *report = page->report;
     double ms = 0;
     for (size_t i = 0; i < report->summary.stage_count; i++) {
-        const int stage = (int)sp_stage_in_order(i), x = (int)(ms * page->pixels_per_ms);
+        const int stage = (int)report->order[i], x = (int)(ms * page->pixels_per_ms);
         ms += 1e3 * report->common.seconds[stage];
         ms += stage < SP_SHARD_STAGES ? 1e3 * report->tally.ranks[rank].seconds[stage] : 0;
         const int width = (int)(ms * page->pixels_per_ms) - x;
         if (width > 0)
             put_box(page->out, TIME_X + x, row_y(page, rank), width, page->row_height - 1,
-                    stage_colors[i], report->stages[i].name);
+                    stage_colors[stage], report->stages[i].name);
     }
 }
 
@@ -185,7 +187,7 @@ static void put_legend(canvas *page, int y)
     put_key(page->out, MEMORY_X, y, 4, index++, sharding_colors[SHARDPLAN_AUTO], "small shards");
     put_key(page->out, MEMORY_X, y, 4, index, buffer_color, "buffers");
     for (int i = 0; i < (int)report->summary.stage_count; i++)
-        put_key(page->out, TIME_X, y, 2, i, stage_colors[i], report->stages[i].name);
+        put_key(page->out, TIME_X, y, 2, i, stage_colors[report->order[i]], report->stages[i].name);
 }
 
 /* The bytes that the memory panel spans: up to the limit, unless that would dwarf the shards. */

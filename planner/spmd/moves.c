@@ -80,23 +80,27 @@ static void count_all_reduce(const sp_schedule *schedule, const sp_instruction *
     count_bytes(&traffic->copied_bytes, sp_multiply(floats, copies));
 }
 
+void sp_count_traffic(const sp_schedule *schedule, const sp_instruction *at,
+                      const sp_position *position, sp_traffic *traffic)
+{
+    const bool copies = at->action == SP_COPY || at->action == SP_BARRIER ||
+                        at->action == SP_SLICE || at->action == SP_KEEP_ONCE;
+    if (at->action == SP_ALL_REDUCE)
+        count_all_reduce(schedule, at, position, traffic);
+    else if (sp_is_exchange(at->action))
+        count_exchange(schedule, at, position, traffic);
+    else if (copies && !at->in_place)
+        count_bytes(&traffic->copied_bytes,
+                    sp_piece_elements(sp_tensor_of(schedule, at->out), position));
+}
+
 sp_traffic sp_schedule_traffic(const sp_schedule *schedule, const sp_position *position,
                                bool backward)
 {
     sp_traffic traffic = {0};
     for (size_t i = 0; i < schedule->count; i++) {
-        const sp_instruction *at = &schedule->instructions[i];
-        const bool copies = at->action == SP_COPY || at->action == SP_BARRIER ||
-                            at->action == SP_SLICE || at->action == SP_KEEP_ONCE;
-        if (at->backward != backward)
-            continue;
-        if (at->action == SP_ALL_REDUCE)
-            count_all_reduce(schedule, at, position, &traffic);
-        else if (sp_is_exchange(at->action))
-            count_exchange(schedule, at, position, &traffic);
-        else if (copies && !at->in_place)
-            count_bytes(&traffic.copied_bytes,
-                        sp_piece_elements(sp_tensor_of(schedule, at->out), position));
+        if (schedule->instructions[i].backward == backward)
+            sp_count_traffic(schedule, &schedule->instructions[i], position, &traffic);
     }
     return traffic;
 }

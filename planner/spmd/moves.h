@@ -40,6 +40,9 @@ typedef struct {
     int64_t copied_bytes; /* within the rank, outside the collectives */
 } sp_traffic;
 
+/* Adds one instruction's. */
+void sp_count_traffic(const sp_schedule *schedule, const sp_instruction *at,
+                      const sp_position *position, sp_traffic *traffic);
 /* Of the forward instructions, or of the backward ones. */
 sp_traffic sp_schedule_traffic(const sp_schedule *schedule, const sp_position *position,
                                bool backward);

@@ -155,6 +155,21 @@ class Explain(commands.CommandTest):
         Path("plan.json").write_text(json.dumps(plan))
         self.assertTrue(explain("plan.json")["training"])
 
+    def test_dense_layers_add_their_time(self) -> None:
+        Path("slow.json").write_text('{"version": 1, "gemm_gflop_per_s": 0.01}')
+        plan = json.loads(Path(write_plan([table("a")], hardware="slow.json")).read_text())
+        without = explain("plan.json")
+        for mesh, sharding in [([4, 1], None), ([2, 2], "column_wise"), ([1, 4], "row_wise")]:
+            layer = {"name": "top", "op": "linear", "out_features": 400, "sharding": sharding}
+            plan["dense"] = {"mesh": mesh, "in_features": 200, "layers": [layer]}
+            Path("plan.json").write_text(json.dumps(plan))
+            report = explain("plan.json")
+            (ms,) = (each["predicted_ms"] for each in report["stages"] if each["name"] == "dense")
+            three_products = 3 * 2 * 512 * 200 * 400 / 1e7 * 1e3
+            self.assertAlmostEqual(ms / three_products, 1, 3)
+            self.assertAlmostEqual(report["predicted_ms"], without["predicted_ms"] + ms, 4)
+            self.assertGreater(report["lower_bound_ms"], ms)
+
     def test_a_shortage_gets_only_advice_that_helps(self) -> None:
         for rows, batch_size, helpful in [
             (1000, 10**6, {"batch_size"}),
