@@ -1,6 +1,7 @@
 #include "base/error.h"
 
 #include "base/alloc.h"
+#include "base/unicode.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,12 +24,7 @@ static bool append(shardplan_error *error, const char *line)
     if (!sp_reserve(&error->starts, &error->capacity, error->count + 1, sizeof *error->starts))
         return false;
     const size_t start = error->faults.length;
-    for (const char *c = line; *c; c++) {
-        if ((unsigned char)*c < 0x20 || *c == 0x7f)
-            sp_text_printf(&error->faults, "\\u%04x", (unsigned)*c);
-        else
-            sp_text_append(&error->faults, c, 1);
-    }
+    sp_put_escaped(&error->faults, line, strlen(line), SIZE_MAX, false);
     sp_text_append(&error->faults, "", 1);
     if (error->faults.failed)
         return false;
@@ -53,6 +49,12 @@ void sp_add_fault(shardplan_error **error, shardplan_status status, const char *
         *error = (shardplan_error *)&no_memory;
     }
     free(line.data);
+}
+
+shardplan_status shardplan_error_add(shardplan_error **error, shardplan_status status,
+                                     const char *message)
+{
+    return sp_fail(error, status, "%s", message ? message : "failed");
 }
 
 void sp_add_faults(shardplan_error **error, shardplan_status status, const char *lines)

@@ -9,7 +9,7 @@ libruntime_la_SOURCES += \
 if WITH_MPI
 pkginclude_HEADERS += include/shardplan/mpi.h
 lib_LTLIBRARIES += shardplan-mpi.la
-shardplan_mpi_la_SOURCES = base/alloc.c base/error.c base/text.c exchange/mpi_module.c
+shardplan_mpi_la_SOURCES = base/alloc.c base/error.c base/text.c base/unicode.c exchange/mpi_module.c
 shardplan_mpi_la_LIBADD = $(MPI_LIBS)
 shardplan_mpi_la_LDFLAGS = $(module_flags) -export-symbols-regex '^shardplan_mpi_module_v'
 

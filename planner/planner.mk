@@ -27,7 +27,8 @@ pkginclude_HEADERS += include/shardplan/explain.h include/shardplan/spmd.h
 
 # Every command links this.
 noinst_LTLIBRARIES += liboptions.la
-liboptions_la_SOURCES = tools/options.c tools/options.h tools/plan_file.c tools/plan_file.h
+liboptions_la_SOURCES = tools/options.c tools/options.h tools/paths.c tools/paths.h \
+	tools/plan_file.c tools/plan_file.h
 
 bin_PROGRAMS += shardplan
 shardplan_SOURCES = tools/shardplan.c tools/commands.h tools/explain.c tools/resolve.c \
@@ -46,7 +47,7 @@ dist_directives_DATA = \
 	plans/directives/table_wise.json
 
 planner_scripts = tests/planner/test_schema.py tests/tools/test_explain.py \
-	tests/tools/test_plan_files.py tests/tools/test_shardplan.py
+	tests/tools/test_plan_files.py tests/tools/test_shardplan.py tests/tools/test_terminal.py
 TESTS += $(planner_scripts)
 EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_plan.c \
 	tests/fuzz/run tests/fuzz/seed_plan benchmarks/plan_input.py benchmarks/planner \

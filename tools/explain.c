@@ -1,5 +1,6 @@
 /* The subcommands that describe plans. Both take a plan that is past its memory. */
 #include "tools/commands.h"
+#include "tools/paths.h"
 #include "tools/plan_file.h"
 
 #include <shardplan/explain.h>
@@ -58,12 +59,15 @@ int tool_explain(int argc, char **argv)
     shardplan_error *error = NULL;
     char *text = NULL;
     arguments.allow_overflow = true;
-    shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
+    const char *path = arguments.operands[0];
+    const tool_result drawing = {"--svg", svg};
+    shardplan_plan *plan = tool_load_plan(&arguments, path, &error);
     if (plan && schedule)
         shardplan_schedule_explain(plan, &text, &error);
     else if (plan && prints_svg)
         explain(plan, SHARDPLAN_FORMAT_SVG, NULL, &text, &error);
-    else if (plan)
+    else if (plan && tool_spare_plan(drawing, path, &error) &&
+             tool_spare_profile(drawing, path, plan, &error))
         explain(plan, format_of(json), svg, &text, &error);
     print_and_destroy(text);
     shardplan_plan_destroy(plan);

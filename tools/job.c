@@ -55,22 +55,12 @@ static void relay_progress(void *job, const char *what, int64_t done, int64_t to
     job_progress(job, what, done, total);
 }
 
-/* Agreeing with nobody is how a caller of the library makes a fault. */
-static void add_fault(tool_job *job, shardplan_status status, const char *message)
-{
-    shardplan_comm_agree(NULL, status, message, &job->error);
-}
-
 bool job_fail(tool_job *job, const char *format, ...)
 {
     va_list arguments;
-    char *message;
     va_start(arguments, format);
-    const bool formatted = vasprintf(&message, format, arguments) >= 0;
+    tool_vfail(&job->error, format, arguments);
     va_end(arguments);
-    add_fault(job, SHARDPLAN_INVALID, formatted ? message : "out of memory for a message");
-    if (formatted)
-        free(message);
     return false;
 }
 
@@ -197,18 +187,23 @@ bool job_create_runtime(tool_job *job, shardplan_options options)
     return true;
 }
 
+static void name_subject(tool_job *job)
+{
+    shardplan_error *faults = job->error;
+    job->error = NULL;
+    for (size_t i = 0; i < shardplan_error_count(faults); i++)
+        job_fail(job, "%s: %s", job->subject, shardplan_error_fault(faults, i));
+    shardplan_error_destroy(faults);
+}
+
 int job_finish(tool_job *job, int status)
 {
-    tool_command reporter = job->command;
-    char name[1024];
     job_agree(job);
     clear_progress(job);
-    if (job->subject) {
-        (void)snprintf(name, sizeof name, "%s: %s", job->command.name, job->subject);
-        reporter.name = name;
-    }
+    if (job->subject)
+        name_subject(job);
     /* Before the ranks part, as mpirun ends them all when the first exits with a failure. */
-    const int outcome = tool_finish(&reporter, job->error);
+    const int outcome = tool_finish(&job->command, job->error);
     shardplan_runtime_destroy(job->runtime);
     shardplan_plan_destroy(job->plan);
     shardplan_comm_destroy(job->comm);

@@ -7,23 +7,50 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+bool tool_vfail(shardplan_error **error, const char *format, va_list arguments)
+{
+    char *message;
+    const bool formatted = vasprintf(&message, format, arguments) >= 0;
+    shardplan_error_add(error, SHARDPLAN_INVALID,
+                        formatted ? message : "out of memory for a message");
+    if (formatted)
+        free(message);
+    return false;
+}
+
+bool tool_fail(shardplan_error **error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    tool_vfail(error, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+void tool_print_text(FILE *stream, const char *text)
+{
+    shardplan_error *escaped = NULL;
+    shardplan_error_add(&escaped, SHARDPLAN_INVALID, text);
+    (void)fputs(shardplan_error_message(escaped), stream);
+    shardplan_error_destroy(escaped);
+}
 
 int tool_wrong_usage(const tool_command *command, const char *format, ...)
 {
     if (command->silent)
         return TOOL_WRONG_USAGE;
+    shardplan_error *fault = NULL;
     va_list arguments;
     va_start(arguments, format);
-    (void)fprintf(stderr, "%s: ", command->name);
-    (void)vfprintf(stderr, format, arguments);
-    (void)fprintf(stderr, "\nUsage: %s %s\nTry '%s --help'.\n", command->name, command->usage,
-                  command->name);
+    tool_vfail(&fault, format, arguments);
     va_end(arguments);
+    (void)fprintf(stderr, "%s: %s\nUsage: %s %s\nTry '%s --help'.\n", command->name,
+                  shardplan_error_message(fault), command->name, command->usage, command->name);
+    shardplan_error_destroy(fault);
     return TOOL_WRONG_USAGE;
 }
 

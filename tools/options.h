@@ -12,6 +12,9 @@
 
 #include <shardplan/plan.h>
 
+#include <stdarg.h>
+#include <stdio.h>
+
 enum { TOOL_CONTINUE = -1, TOOL_SUCCESS = 0, TOOL_FAILURE = 1, TOOL_WRONG_USAGE = 2 };
 
 /* The values of a flag that may be repeated. Start from {0}, and free() `items`. */
@@ -57,6 +60,15 @@ typedef struct {
 /* Reads the command's flags, the overriding ones, --help and --version. Gives TOOL_CONTINUE, or the
  * status to exit with once it has printed what there is to say. */
 int tool_parse(const tool_command *command, int argc, char **argv, tool_arguments *out);
+
+/* Adds a fault, and gives false. */
+bool tool_fail(shardplan_error **error, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+bool tool_vfail(shardplan_error **error, const char *format, va_list arguments)
+    __attribute__((format(printf, 2, 0)));
+
+/* Prints a user's text, such as a file's name, so that it cannot steer the terminal. */
+void tool_print_text(FILE *stream, const char *text);
 
 /* Prints a fault of usage, and gives TOOL_WRONG_USAGE. */
 int tool_wrong_usage(const tool_command *command, const char *format, ...)

@@ -1,4 +1,5 @@
 #include "tools/commands.h"
+#include "tools/paths.h"
 #include "tools/plan_file.h"
 
 #include <stdio.h>
@@ -25,9 +26,12 @@ int tool_resolve(int argc, char **argv)
     shardplan_error *error = NULL;
     char *text = NULL;
     shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
-    if (plan && strcmp(output, "-") != 0)
+    if (plan && strcmp(output, "-") == 0)
+        shardplan_plan_to_json(plan, with_shards, &text, &error);
+    else if (plan &&
+             tool_spare_profile((tool_result){"-o", output}, arguments.operands[0], plan, &error))
         shardplan_plan_save(plan, with_shards, output, &error);
-    else if (plan && shardplan_plan_to_json(plan, with_shards, &text, &error) == SHARDPLAN_OK)
+    if (text)
         (void)fputs(text, stdout);
     shardplan_text_destroy(text);
     shardplan_plan_destroy(plan);

@@ -12,7 +12,8 @@ static void print_summary(const char *path, const shardplan_plan *plan)
 {
     shardplan_topology topology = {.size = sizeof topology};
     shardplan_plan_topology(plan, &topology);
-    printf("%s: valid, ", path);
+    tool_print_text(stdout, path);
+    printf(": valid, ");
     print_count(shardplan_plan_table_count(plan), "table");
     if (shardplan_plan_layer_count(plan) > 0) {
         printf(" and ");

@@ -10,26 +10,8 @@
 
 void sp_put_quoted(sp_text *out, const char *string, size_t length, size_t limit)
 {
-    const char *next = string, *end = string + length, *valid = string, *unwritten = string;
     sp_put(out, "\"");
-    while (next < end && (size_t)(next - string) < limit) {
-        if (next >= valid)
-            valid = next + sp_utf8_length(next, (size_t)(end - next));
-        const char *start = next++;
-        while (next < valid && (*next & 0xc0) == 0x80)
-            next++;
-        const bool is_mark = *start == '"' || *start == '\\' || *start == '\n';
-        if (start < valid && !is_mark && !sp_is_control(start))
-            continue;
-        sp_text_append(out, unwritten, (size_t)(start - unwritten));
-        unwritten = next;
-        if (is_mark)
-            sp_text_printf(out, "\\%c", *start == '\n' ? 'n' : *start);
-        else /* a control character's last byte is its number */
-            sp_text_printf(out, start < valid ? "\\u%04x" : "\\x%02x", (unsigned char)next[-1]);
-    }
-    sp_text_append(out, unwritten, (size_t)(next - unwritten));
-    sp_put(out, next < end ? "...\"" : "\"");
+    sp_put(out, sp_put_escaped(out, string, length, limit, true) < length ? "...\"" : "\"");
 }
 
 static void put_real(sp_text *out, double value)

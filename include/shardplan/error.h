@@ -38,6 +38,10 @@ const char *shardplan_error_fault(const shardplan_error *error, size_t index);
 /* All faults, one per line, with no newline at the end; "" for NULL. */
 const char *shardplan_error_message(const shardplan_error *error);
 void shardplan_error_destroy(shardplan_error *error);
+/* Adds a fault of the caller's own, and gives `status`. As in every fault, characters that would
+ * steer a terminal are escaped. */
+shardplan_status shardplan_error_add(shardplan_error **error, shardplan_status status,
+                                     const char *message);
 
 /* The library's version, such as "0.1.0". */
 const char *shardplan_version(void);

@@ -2,7 +2,7 @@
 
 # The real module and the emulated one share these.
 cuda_host_sources = \
-	base/alloc.c base/error.c base/text.c exchange/cuda_module.c \
+	base/alloc.c base/error.c base/text.c base/unicode.c exchange/cuda_module.c \
 	exchange/nccl_transport.h kernels/cuda/cub.h kernels/cuda/dense.c kernels/cuda/dense.h \
 	kernels/cuda/device.c kernels/cuda/device.h kernels/cuda/gpu.h kernels/cuda/queue.c \
 	kernels/cuda/queue.h kernels/cuda/sorter.c kernels/cuda/sorter.h kernels/cuda/staging.h

@@ -57,14 +57,10 @@ void sp_put_padded(sp_text *out, const char *name, int width)
     for (; width > (is_cut ? 3 : 0) && *name; width--) {
         const char *start = name;
         name = sp_next_character(name);
-        /* Direction overrides (U+202A to U+202E, U+2066 to U+2069) would reorder the line. */
-        /* NOLINTBEGIN(misc-misleading-bidirectional): they are escaped here */
-        if (sp_is_between(start, "\xe2\x80\xaa", "\xe2\x80\xae") ||
-            sp_is_between(start, "\xe2\x81\xa6", "\xe2\x81\xa9"))
+        if (sp_steers_terminal(start))
             sp_put(out, "?");
         else
             sp_text_append(out, start, (size_t)(name - start));
-        /* NOLINTEND(misc-misleading-bidirectional) */
     }
     sp_text_printf(out, "%*s", width, is_cut ? "..." : "");
 }

@@ -65,7 +65,7 @@ static void put_escaped(sp_text *out, const char *text, int limit)
         text = sp_next_character(text);
         if (limit == 1 && *text)
             sp_put(out, "&#8230;");
-        else if (sp_is_control(start) || sp_is_between(start, "\ufffe", "\uffff"))
+        else if (sp_steers_terminal(start) || sp_is_between(start, "\ufffe", "\uffff"))
             sp_put(out, "?");
         else if (strchr("<>&\"'", *start))
             sp_text_printf(out, "&#%d;", *start);

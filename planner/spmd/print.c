@@ -1,9 +1,11 @@
 /* A plan's schedule, for people. */
+#include "base/unicode.h"
 #include "planner/spmd/lower.h"
 #include "planner/spmd/moves.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define FORMULA_TEXT(name, expression) [name] = #expression,
 static const char *const formula_texts[] = {SP_FORMULAS(FORMULA_TEXT)};
@@ -42,8 +44,9 @@ static void print_value(printer *to, const sp_instruction *at, int value)
         sp_text_printf(&to->text, "%s", slot_names[slot]);
     } else {
         const bool is_weight = to->schedule.nodes[at->layer - 1].inputs[SP_W] == value;
-        sp_text_printf(&to->text, "%s.%s", to->dense->layers[at->layer - 1].name,
-                       is_weight ? "weight" : "bias");
+        const char *name = to->dense->layers[at->layer - 1].name;
+        sp_put_escaped(&to->text, name, strlen(name), SIZE_MAX, false);
+        sp_put(&to->text, is_weight ? ".weight" : ".bias");
     }
 }
 

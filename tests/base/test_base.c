@@ -104,6 +104,28 @@ static void an_error_lists_its_faults_as_single_lines(void **state)
     shardplan_error_destroy(error);
 }
 
+static void a_fault_cannot_steer_a_terminal(void **state)
+{
+    /* NOLINTBEGIN(misc-misleading-bidirectional): they are escaped here */
+    static const struct {
+        const char *text, *shown;
+    } cases[] = {
+        {"\xc2\x9bK", "\\u009bK"},
+        {"\x9bK\xe2\x80", "\\x9bK\\xe2\\x80"},
+        {"x\xe2\x80\xaey\xe2\x81\xa6", "x\\u202ey\\u2066"},
+        {"x\xc0\x80y", "x\\u0000y"},
+        {"\"\\ \u00e9 \u8868 \U0001f600", "\"\\ \u00e9 \u8868 \U0001f600"},
+    };
+    /* NOLINTEND(misc-misleading-bidirectional) */
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        shardplan_error *error = NULL;
+        shardplan_error_add(&error, SHARDPLAN_INVALID, cases[c].text);
+        assert_string_equal(shardplan_error_message(error), cases[c].shown);
+        shardplan_error_destroy(error);
+    }
+}
+
 static void an_error_without_memory_says_so(void **state)
 {
     (void)state;
@@ -157,6 +179,7 @@ int main(void)
         cmocka_unit_test(sizes_stick_at_too_large),
         cmocka_unit_test(every_half_and_every_tie_rounds_to_nearest_even),
         cmocka_unit_test(an_error_lists_its_faults_as_single_lines),
+        cmocka_unit_test(a_fault_cannot_steer_a_terminal),
         cmocka_unit_test(an_error_without_memory_says_so),
         cmocka_unit_test(sized_structs_may_be_older_or_newer),
         cmocka_unit_test(bytes_are_shown_in_binary_units),

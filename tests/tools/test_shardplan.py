@@ -18,6 +18,24 @@ class Shardplan(commands.CommandTest):
         for words in [["--version"], ["validate", "--version"]]:
             self.assertRegex(run("shardplan", *words).stdout, r"^shardplan \d+\.\d+\.\d+\n$")
 
+    def test_no_result_replaces_the_plan_or_its_profile(self) -> None:
+        plan = json.loads(PLAN.read_bytes())
+        plan["topology"]["hardware"] = "machine.json"
+        files = {"in/plan.json": json.dumps(plan), "in/machine.json": '{"version": 1}'}
+        Path("in").mkdir()
+        Path("link").symlink_to("in/plan.json")
+        for name, text in files.items():
+            Path(name).write_text(text, encoding="utf-8")
+        for line, words in [
+            ("explain in/plan.json --svg link", "--svg link would replace the plan in/plan.json"),
+            ("explain in/plan.json --svg in/machine.json", "hardware profile"),
+            ("resolve in/plan.json -o ./in/machine.json", "hardware profile"),
+        ]:
+            self.assertIn(words, run("shardplan", *line.split(), status=1).stderr)
+        run("sh", "-c", "cd in && shardplan explain - --svg plan.json <plan.json", status=1)
+        self.assertEqual({name: Path(name).read_text(encoding="utf-8") for name in files}, files)
+        run("shardplan", "resolve", "in/plan.json", "-o", "in/plan.json")
+
     def test_wrong_usage_is_status_2(self) -> None:
         for line, words in [
             ("", "a command is missing"),
