@@ -99,6 +99,65 @@ shardplan_status shardplan_auto(shardplan_builder *builder, const char *table, s
     return sp_builder_status(builder, ok);
 }
 
+static bool unpin_table(shardplan_builder *builder, size_t index)
+{
+    const json_t *entry = json_array_get(json_object_get(builder->document, "tables"), index);
+    if (!json_is_object(entry))
+        return true;
+    const json_t *type = json_object_get(json_object_get(entry, "sharding"), "type");
+    json_t *table = sp_edit_table(&builder->document, index);
+    (void)json_object_del(table, "shards");
+    return table && (sp_find_choice(&sp_shardings, type) == SHARDPLAN_AUTO ||
+                     sp_set_directive(table, &(sp_directive){.type = SHARDPLAN_AUTO}));
+}
+
+static bool all_equal(const json_t *list)
+{
+    for (size_t i = 1; i < json_array_size(list); i++) {
+        if (!json_equal(json_array_get(list, i), json_array_get(list, 0)))
+            return false;
+    }
+    return json_array_size(list) > 0;
+}
+
+/* Takes over `value`. */
+static bool replace(shardplan_builder *builder, const char *part, const char *key, json_t *value)
+{
+    return sp_set(sp_edit_member(sp_edit_root(&builder->document), part, json_object), key, value);
+}
+
+/* Values that have a fault of their own stay, to be reported. */
+static bool fit_to_world_size(shardplan_builder *builder)
+{
+    const json_t *topology = json_object_get(builder->document, "topology");
+    const json_t *mesh = json_object_get(json_object_get(builder->document, "dense"), "mesh");
+    const json_t *limits = json_object_get(topology, "memory_per_rank");
+    int64_t world, local, data, model;
+    if (!sp_json_whole(json_object_get(topology, "world_size"), &world))
+        return true;
+    bool ok = true;
+    if (sp_json_whole(json_object_get(topology, "local_size"), &local) && local > 0 &&
+        world % local != 0)
+        ok = replace(builder, "topology", "local_size", json_null());
+    if (json_array_size(mesh) == 2 && sp_json_whole(json_array_get(mesh, 0), &data) &&
+        sp_json_whole(json_array_get(mesh, 1), &model) && data > 0 && model > 0 &&
+        sp_multiply(data, model) != world)
+        ok &= replace(builder, "dense", "mesh", json_null());
+    if ((int64_t)json_array_size(limits) != world && all_equal(limits))
+        ok &=
+            replace(builder, "topology", "memory_per_rank", json_incref(json_array_get(limits, 0)));
+    return ok;
+}
+
+shardplan_status shardplan_builder_unpin(shardplan_builder *builder)
+{
+    const size_t count = json_array_size(json_object_get(builder->document, "tables"));
+    bool ok = fit_to_world_size(builder);
+    for (size_t t = 0; ok && t < count; t++)
+        ok = unpin_table(builder, t);
+    return sp_builder_status(builder, ok);
+}
+
 /* Where `row` of `rows` lies among `new_rows`. */
 static int64_t scale_row(int64_t row, int64_t rows, int64_t new_rows)
 {

@@ -17,6 +17,14 @@ static bool has_auto_tables(const shardplan_plan *plan)
     return false;
 }
 
+static shardplan_status place_tables(const shardplan_builder *builder, shardplan_plan *plan,
+                                     shardplan_error **error)
+{
+    sp_search_terms terms = {.allow_overflow = builder->allow_overflow};
+    const shardplan_status status = sp_load_hardware(plan, &terms.hardware, error);
+    return status == SHARDPLAN_OK ? sp_place_auto_tables(plan, &terms, error) : status;
+}
+
 /* What validation had to leave until the auto tables had their grids. */
 static shardplan_status check_placed_tables(const sp_node *document, const shardplan_plan *plan)
 {
@@ -75,12 +83,8 @@ static shardplan_status fill_plan(const shardplan_builder *builder, shardplan_pl
             (void)check_memory(plan, builder->allow_overflow, error);
         return status;
     }
-    if (!has_auto_tables(plan))
-        status = sp_check_hardware_name(plan, error);
-    else if (builder->allow_overflow)
-        status = sp_place_or_overflow(plan, error);
-    else
-        status = sp_place_auto_tables(plan, 0, error);
+    status = has_auto_tables(plan) ? place_tables(builder, plan, error)
+                                   : sp_check_hardware_name(plan, error);
     if (status == SHARDPLAN_OK)
         status = check_placed_tables(&document, plan);
     if (status == SHARDPLAN_OK)

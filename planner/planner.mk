@@ -11,8 +11,8 @@ libcore_la_SOURCES += \
 	planner/plan/route.h planner/report/advice.c planner/report/diff.c planner/report/format.c \
 	planner/report/format.h planner/report/render.c planner/report/report.c \
 	planner/report/report.h planner/report/svg.c planner/search/candidates.c \
-	planner/search/directive.c planner/search/improve.c planner/search/options.c \
-	planner/search/overflow.c planner/search/packing.c planner/search/place.c \
+	planner/search/directive.c planner/search/improve.c planner/search/limits.c \
+	planner/search/options.c planner/search/packing.c planner/search/place.c \
 	planner/search/remedies.c planner/search/search.c planner/search/search.h \
 	planner/search/shortage.c planner/search/state.h planner/search/uneven.c \
 	planner/spmd/assign_memory.c planner/spmd/dense_memory.c planner/spmd/dense_memory.h \

@@ -51,7 +51,7 @@ typedef struct {
     /* The flags that override a plan; 0 where not given. */
     int64_t world_size, local_size, memory_per_rank, batch_size;
     shardplan_device device;
-    bool has_device;
+    bool has_device, unpin;
     /* No common flag sets these, but a command may. */
     int64_t max_rows;
     bool allow_overflow;

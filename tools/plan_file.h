@@ -9,5 +9,7 @@ void tool_override(const tool_arguments *arguments, shardplan_builder *builder);
  * `error`. */
 shardplan_plan *tool_load_plan(const tool_arguments *arguments, const char *path,
                                shardplan_error **error);
+/* Says on standard error which ranks pass their card's memory. */
+void tool_warn_of_card(const tool_command *command, const shardplan_plan *plan);
 
 #endif

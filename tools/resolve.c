@@ -26,6 +26,8 @@ int tool_resolve(int argc, char **argv)
     shardplan_error *error = NULL;
     char *text = NULL;
     shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
+    if (plan)
+        tool_warn_of_card(&command, plan);
     if (plan && strcmp(output, "-") == 0)
         shardplan_plan_to_json(plan, with_shards, &text, &error);
     else if (plan &&

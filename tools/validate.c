@@ -39,8 +39,10 @@ int tool_validate(int argc, char **argv)
     for (size_t i = 0; i < arguments.operand_count; i++) {
         shardplan_error *error = NULL;
         shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[i], &error);
-        if (plan)
+        if (plan) {
+            tool_warn_of_card(&command, plan);
             print_summary(arguments.operands[i], plan);
+        }
         shardplan_plan_destroy(plan);
         if (tool_finish(&command, error) != TOOL_SUCCESS)
             status = TOOL_FAILURE;

@@ -127,6 +127,10 @@ shardplan_status shardplan_builder_add_layer(shardplan_builder *builder,
 /* Shrinks every table to at most max_rows rows, with its row sizes and padding row, so that a large
  * plan can be tried on a small machine. */
 shardplan_status shardplan_builder_limit_rows(shardplan_builder *builder, int64_t max_rows);
+/* Makes every table auto and drops its shards, so that a resolved plan suits another world_size;
+ * set that first. A local_size or mesh that does not fit it takes its default, and a list of equal
+ * memory limits becomes one. */
+shardplan_status shardplan_builder_unpin(shardplan_builder *builder);
 /* Lets a plan past memory_per_rank be constructed, to be explained. It still cannot run. */
 shardplan_status shardplan_builder_allow_overflow(shardplan_builder *builder);
 
@@ -159,6 +163,10 @@ shardplan_status shardplan_plan_load(const char *path, shardplan_plan **out,
 shardplan_status shardplan_plan_copy(const shardplan_plan *plan, shardplan_plan **out,
                                      shardplan_error **error);
 void shardplan_plan_destroy(shardplan_plan *plan);
+/* For a plan without memory_per_rank: SHARDPLAN_DOES_NOT_FIT, with a fault for each of the first
+ * few, if ranks pass the memory of the hardware profile's card. The plan is valid all the same. It
+ * reads the profile's file. */
+shardplan_status shardplan_plan_check_card(const shardplan_plan *plan, shardplan_error **error);
 
 /* The plan file, with an explicit directive on every table. Release *text with
  * shardplan_text_destroy(). */

@@ -47,6 +47,13 @@ typedef struct {
     unsigned extras; /* set in a common cost */
 } sp_cost;
 
+/* What the search lets a rank hold: its memory_per_rank, or else its card's; 0 for no limit. */
+static inline double sp_rank_limit(const sp_model *model, int rank)
+{
+    const int64_t *limits = model->plan->memory_limits;
+    return limits ? (double)limits[rank] : model->hardware.memory_bytes;
+}
+
 sp_model sp_model_of(const shardplan_plan *plan, const sp_hardware *hardware);
 
 /* What a shard costs its rank. Exchanges count at the shard's end alone: on average the askers' end

@@ -1,6 +1,7 @@
 #include "planner/cost/fit.h"
 
 #include "base/alloc.h"
+#include "planner/cost/hardware.h"
 #include "planner/spmd/dense_memory.h"
 
 #include <inttypes.h>
@@ -44,8 +45,9 @@ void sp_put_largest(sp_text *out, const char *heading, const sp_largest *largest
     }
 }
 
+/* `card` names the hardware that sets the limit; NULL where memory_per_rank does. */
 static shardplan_status refuse_rank(const shardplan_plan *plan, int rank, int64_t limit,
-                                    shardplan_error **error)
+                                    const char *card, shardplan_error **error)
 {
     const sp_memory memory = plan->memory[rank];
     const int64_t total = sp_memory_total(memory);
@@ -54,6 +56,10 @@ static shardplan_status refuse_rank(const shardplan_plan *plan, int rank, int64_
         sp_text_printf(&line, "%s: ", plan->source);
     if (total == SP_TOO_LARGE)
         sp_text_printf(&line, "the memory of rank %d passes the limit of 2^63 bytes", rank);
+    else if (card)
+        sp_text_printf(&line,
+                       "rank %d needs %s, but a card of the hardware profile \"%s\" holds %s", rank,
+                       sp_format_bytes(total).text, card, sp_format_bytes(limit).text);
     else
         sp_text_printf(&line,
                        "rank %d needs %" PRId64 " bytes (%s), but topology.memory_per_rank allows "
@@ -87,19 +93,22 @@ bool sp_overflows(const shardplan_plan *plan)
     return false;
 }
 
-shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
-                              shardplan_error **error)
+/* Against `limits` if there are any, or else against the card if there is one. */
+static shardplan_status check_ranks(const shardplan_plan *plan, const int64_t *limits,
+                                    const sp_hardware *card, shardplan_error **error)
 {
-    const int64_t *limits = within_limits ? plan->memory_limits : NULL;
+    const int64_t otherwise = card ? sp_whole_bytes(card->memory_bytes) : SP_TOO_LARGE;
     shardplan_status status = SHARDPLAN_OK;
     int over = 0;
     for (int rank = 0; rank < plan->world_size; rank++) {
         const int64_t total = sp_memory_total(plan->memory[rank]);
-        if (total < SP_TOO_LARGE && (!limits || total <= limits[rank]))
+        const int64_t limit = limits ? limits[rank] : otherwise;
+        if (total < SP_TOO_LARGE && total <= limit)
             continue;
         if (++over > LISTED_RANKS)
             continue;
-        const shardplan_status refused = refuse_rank(plan, rank, limits ? limits[rank] : 0, error);
+        const shardplan_status refused =
+            refuse_rank(plan, rank, limit, card ? card->name : NULL, error);
         status = status == SHARDPLAN_OK ? refused : status;
     }
     if (over > LISTED_RANKS)
@@ -107,4 +116,20 @@ shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
                      plan->source ? plan->source : "", plan->source ? ": " : "",
                      over - LISTED_RANKS);
     return status;
+}
+
+shardplan_status sp_check_fit(const shardplan_plan *plan, bool within_limits,
+                              shardplan_error **error)
+{
+    return check_ranks(plan, within_limits ? plan->memory_limits : NULL, NULL, error);
+}
+
+shardplan_status shardplan_plan_check_card(const shardplan_plan *plan, shardplan_error **error)
+{
+    if (plan->memory_limits)
+        return SHARDPLAN_OK;
+    sp_hardware card;
+    const shardplan_status status = sp_load_hardware(plan, &card, error);
+    return status == SHARDPLAN_OK && card.memory_bytes > 0 ? check_ranks(plan, NULL, &card, error)
+                                                           : status;
 }

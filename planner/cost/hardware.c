@@ -13,16 +13,18 @@
 #define US 1e-6
 #define LEAST_VALUE 1e-6
 #define MOST_VALUE 1e15
+/* 80 GiB, less an estimate of the driver's and the context's. */
+#define CARD_BYTES (79 * 0x1p30)
 
 enum { CPU, A100, H100, BUILT_IN_COUNT };
 
 static const struct {
     const char *name, *origin;
-    double cache_bytes, line_bytes;
+    double cache_bytes, line_bytes, memory_bytes;
 } built_in[BUILT_IN_COUNT] = {
-    {"cpu", "typical of one server core per rank", 16 << 20, 64},
-    {"a100", "from data sheets and estimates, not measured", 40 << 20, 32},
-    {"h100", "from data sheets and estimates, not measured", 50 << 20, 32},
+    {"cpu", "typical of one server core per rank", 16 << 20, 64, 0},
+    {"a100", "from data sheets and estimates, not measured", 40 << 20, 32, CARD_BYTES},
+    {"h100", "from data sheets and estimates, not measured", 50 << 20, 32, CARD_BYTES},
 };
 
 /* The GPUs are the SXM 80 GB models, each with its own 200 or 400 Gb/s network port. Their copy,
@@ -69,6 +71,7 @@ static sp_hardware built_in_hardware(int index)
                             .base = built_in[index].name,
                             .device = index == CPU ? SHARDPLAN_CPU : SHARDPLAN_CUDA,
                             .origin = built_in[index].origin,
+                            .memory_bytes = built_in[index].memory_bytes,
                             .cache_bytes = built_in[index].cache_bytes,
                             .line_bytes = built_in[index].line_bytes,
                             .warm_factor = 0.25};
@@ -98,8 +101,8 @@ static shardplan_status refuse_key(const char *path, const char *key, shardplan_
         sp_text_printf(&known, ", %s", units[unit].key);
     sp_add_fault(
         error, SHARDPLAN_INVALID,
-        "%s: unknown key \"%s\"; allowed: $schema, version, description, base, cache_bytes, "
-        "line_bytes, warm_factor%s",
+        "%s: unknown key \"%s\"; allowed: $schema, version, description, base, memory_bytes, "
+        "cache_bytes, line_bytes, warm_factor%s",
         path, key, known.failed ? ", ..." : known.data);
     free(known.data);
     return SHARDPLAN_INVALID;
@@ -108,6 +111,8 @@ static shardplan_status refuse_key(const char *path, const char *key, shardplan_
 /* The figures that are no times. */
 static double *find_plain_figure(sp_hardware *hardware, const char *key)
 {
+    if (strcmp(key, "memory_bytes") == 0)
+        return &hardware->memory_bytes;
     if (strcmp(key, "cache_bytes") == 0)
         return &hardware->cache_bytes;
     if (strcmp(key, "line_bytes") == 0)
@@ -126,9 +131,15 @@ static shardplan_status read_figure(const char *path, const char *key, const jso
         return refuse_key(path, key, error);
     if (json_is_null(value))
         return SHARDPLAN_OK;
-    const double number = json_number_value(value);
+    int64_t bytes = 0;
+    if (plain == &hardware->memory_bytes && json_is_string(value) &&
+        shardplan_parse_bytes(json_string_value(value), &bytes, NULL) != SHARDPLAN_OK)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "%s: %s is no byte count; allowed: a number, or text such as \"24GiB\"",
+                       path, key);
+    const double number = bytes ? (double)bytes : json_number_value(value);
     const double most = plain == &hardware->warm_factor ? 1 : MOST_VALUE;
-    if (!json_is_number(value))
+    if (!bytes && !json_is_number(value))
         return sp_fail(error, SHARDPLAN_INVALID, "%s: %s is not a number", path, key);
     if (number < LEAST_VALUE || number > most)
         return sp_fail(error, SHARDPLAN_INVALID, "%s: %s is %g; allowed: %g to %g", path, key,

@@ -34,6 +34,7 @@ typedef struct {
     const char *origin; /* where the figures come from */
     const char *base;   /* the built-in profile that gives what a file leaves out */
     shardplan_device device;
+    double memory_bytes; /* of a rank's card; 0 where a rank has no fixed share */
     double cache_bytes;
     double line_bytes;  /* the least that memory moves */
     double warm_factor; /* what is left of a stage's memory time if the whole step fits the cache */

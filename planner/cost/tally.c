@@ -75,7 +75,7 @@ static bool measure_room(sp_tally *tally)
     sp_memory *used = SP_NEW(sp_memory, plan->world_size);
     const bool done = used && sp_plan_memory(plan, used);
     for (int rank = 0; done && rank < plan->world_size; rank++)
-        tally->ranks[rank].room = (plan->memory_limits ? (double)plan->memory_limits[rank] : 0) -
+        tally->ranks[rank].room = sp_rank_limit(tally->model, rank) -
                                   (double)sp_memory_total(used[rank]) + tally->common_bytes;
     free(used);
     return done;
@@ -86,7 +86,7 @@ bool sp_tally_plan(const sp_model *model, sp_tally *tally)
     const shardplan_plan *plan = model->plan;
     *tally = (sp_tally){.model = model,
                         .ranks = SP_NEW(sp_rank_load, plan->world_size),
-                        .has_limits = plan->memory_limits != NULL};
+                        .has_limits = sp_rank_limit(model, 0) > 0};
     bool done = tally->ranks != NULL;
     sp_placement placement = {0};
     for (size_t t = 0; done && t < plan->table_count; t++) {

@@ -8,7 +8,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-enum { LISTED = 8 };
+enum { LISTED = 8, GPUS_IN_A_HOST = 8 };
 #define HUGE_COPY_BYTES 0x1p30
 #define FAR_FROM_BOUND_PERCENT 25
 #define NEARLY_FULL 0.98
@@ -114,17 +114,21 @@ static void warn_of_memory(shardplan_report *report)
         warn(report, NULL, "%s", plan->refusal);
         warn(report, NULL, "the auto tables are placed as if the ranks had more memory");
     }
-    for (int rank = 0; plan->memory_limits && rank < plan->world_size; rank++) {
-        const int64_t bytes = report->ranks[rank].memory_bytes, limit = plan->memory_limits[rank];
+    const char *name = plan->memory_limits ? "memory_per_rank" : "card's memory";
+    for (int rank = 0; report->tally.has_limits && rank < plan->world_size; rank++) {
+        const int64_t bytes = report->ranks[rank].memory_bytes;
+        const int64_t limit = plan->memory_limits
+                                  ? plan->memory_limits[rank]
+                                  : sp_whole_bytes(report->model.hardware.memory_bytes);
         if (bytes > limit && ++over <= LISTED)
-            warn(report, NULL, "rank %d needs %s, which is %s past its memory_per_rank of %s", rank,
-                 sp_format_bytes(bytes).text, sp_format_bytes(bytes - limit).text,
+            warn(report, NULL, "rank %d needs %s, which is %s past its %s of %s", rank,
+                 sp_format_bytes(bytes).text, sp_format_bytes(bytes - limit).text, name,
                  sp_format_bytes(limit).text);
         if (bytes <= limit && (double)bytes > NEARLY_FULL * (double)limit && full++ == 0)
             fullest = rank;
     }
     if (over > LISTED)
-        warn(report, NULL, "%d more ranks are past their memory_per_rank", over - LISTED);
+        warn(report, NULL, "%d more ranks are past their %s", over - LISTED, name);
     if (full > 0)
         warn(report, NULL,
              "memory is over 98%% full on %d of the ranks, first on rank %d: a batch with more ids "
@@ -142,6 +146,13 @@ static void warn_of_ranks(shardplan_report *report)
             first = rank;
         }
     }
+    const bool has_gpus =
+        plan->device == SHARDPLAN_CUDA || report->model.hardware.device == SHARDPLAN_CUDA;
+    if (has_gpus && !plan->has_local_size && plan->world_size > GPUS_IN_A_HOST)
+        warn(report, NULL,
+             "topology.local_size is missing, so all %d GPUs are taken to share one host, and no "
+             "time is counted for a network",
+             plan->world_size);
     if (idle == 1)
         warn(report, NULL, "rank %d is idle: it holds no shard", first);
     if (idle > 1)

@@ -19,12 +19,14 @@ static void add_load(shardplan_load *load, const sp_cost *cost, double times, do
     load->network_bytes += times * cost->network_bytes;
 }
 
-static void weigh_table(shardplan_report *report, size_t t, const sp_placement *placement)
+/* `own` has zeros for each rank, before and after. */
+static void weigh_table(shardplan_report *report, size_t t, const sp_placement *placement,
+                        sp_rank_load *own)
 {
     const sp_table *table = &report->plan->tables[t];
     const int world_size = report->plan->world_size;
     shardplan_load *load = &report->tables[t];
-    double bytes = world_size * placement->common_bytes;
+    double bytes = world_size * placement->common_bytes, peak[SP_SHARD_STAGES] = {0};
     add_load(load, &placement->common, world_size, 1e3);
     for (size_t i = 0; i < placement->count; i++) {
         const sp_priced_shard *cell = &placement->cells[i];
@@ -35,7 +37,16 @@ static void weigh_table(shardplan_report *report, size_t t, const sp_placement *
         add_load(&report->ranks[cell->rank], &cost, 1, 1e3);
         report->ranks[cell->rank].shards++;
         bytes += cell->bytes;
+        for (int stage = 0; stage < SP_SHARD_STAGES; stage++) {
+            own[cell->rank].seconds[stage] += cell->seconds[stage];
+            peak[stage] = SP_MAX(peak[stage], own[cell->rank].seconds[stage]);
+        }
     }
+    for (size_t i = 0; i < placement->count; i++)
+        own[placement->cells[i].rank] = (sp_rank_load){0};
+    report->alone_ms[t] = 1e3 * sp_cost_seconds(&placement->common);
+    for (int stage = 0; stage < SP_SHARD_STAGES; stage++)
+        report->alone_ms[t] += 1e3 * peak[stage];
     load->memory_bytes = sp_whole_bytes(bytes);
     load->shards = placement->shape.cut.replicated ? world_size : (int64_t)placement->count;
 }
@@ -45,16 +56,18 @@ static bool weigh_tables_and_ranks(shardplan_report *report)
     const shardplan_plan *plan = report->plan;
     sp_placement placement = {0};
     int64_t replicated = 0;
-    bool done = true;
+    sp_rank_load *own = SP_NEW(sp_rank_load, plan->world_size);
+    bool done = own != NULL;
     for (size_t t = 0; done && t < plan->table_count; t++) {
         done = sp_price_grid(&report->model, &plan->tables[t], &plan->tables[t].grid, &placement);
         if (done)
-            weigh_table(report, t, &placement);
+            weigh_table(report, t, &placement, own);
         if (done && plan->tables[t].was_auto)
             sp_give_reason(report, &plan->tables[t], &placement);
         replicated += placement.shape.cut.replicated;
     }
     free(placement.cells);
+    free(own);
     for (int rank = 0; rank < plan->world_size; rank++) {
         add_load(&report->ranks[rank], &report->common, 1, 1e3);
         report->ranks[rank].shards += replicated;
@@ -92,12 +105,14 @@ static void list_stages(shardplan_report *report)
 }
 
 /* A plan past its limits is held against those that go as far past. */
-static double most_bytes_on_a_rank(const shardplan_plan *plan)
+static double most_bytes_on_a_rank(const shardplan_report *report)
 {
-    int64_t most = 0;
-    for (int rank = 0; plan->memory_limits && rank < plan->world_size; rank++)
-        most = SP_MAX(most, SP_MAX(plan->memory_limits[rank], sp_memory_total(plan->memory[rank])));
-    return plan->memory_limits ? (double)most : INFINITY;
+    const shardplan_plan *plan = report->plan;
+    double most = report->tally.has_limits ? 0 : INFINITY;
+    for (int rank = 0; rank < plan->world_size; rank++)
+        most = fmax(most, fmax(sp_rank_limit(&report->model, rank),
+                               (double)sp_memory_total(plan->memory[rank])));
+    return most;
 }
 
 static shardplan_status fill_report(shardplan_report *report, shardplan_error **error)
@@ -109,7 +124,8 @@ static shardplan_status fill_report(shardplan_report *report, shardplan_error **
         return status;
     report->ranks = SP_NEW(shardplan_load, plan->world_size);
     report->tables = SP_NEW(shardplan_load, plan->table_count);
-    if (!report->ranks || !report->tables ||
+    report->alone_ms = SP_NEW(double, plan->table_count);
+    if (!report->ranks || !report->tables || !report->alone_ms ||
         !sp_model_with_layers(plan, &hardware, &report->model) ||
         !sp_tally_plan(&report->model, &report->tally))
         return sp_out_of_memory(error, "the report");
@@ -117,7 +133,7 @@ static shardplan_status fill_report(shardplan_report *report, shardplan_error **
     report->common = sp_fixed_cost(&report->model, sp_tally_extras(&report->tally));
     sp_cost_add(&report->common, &report->tally.common, 1);
     const double seconds = report->balance.step_seconds;
-    const double bound = sp_lower_bound(&report->model, most_bytes_on_a_rank(plan));
+    const double bound = sp_lower_bound(&report->model, most_bytes_on_a_rank(report));
     report->summary = (shardplan_summary){.predicted_ms = 1e3 * seconds,
                                           .lower_bound_ms = 1e3 * SP_MIN(bound, seconds),
                                           .hardware = hardware.name,
@@ -152,6 +168,7 @@ void shardplan_report_destroy(shardplan_report *report)
     free(report->tally.ranks);
     free(report->ranks);
     free(report->tables);
+    free(report->alone_ms);
     free(report->reasons.data);
     free(report->warnings.data);
     shardplan_plan_destroy(report->plan);

@@ -17,6 +17,7 @@ struct shardplan_report {
     sp_cost_stage order[SP_STAGES];
     shardplan_stage_cost stages[SP_STAGES]; /* in that order */
     shardplan_load *ranks, *tables;
+    double *alone_ms;          /* by table: its stages, each on the rank where it is slowest */
     sp_text reasons, warnings; /* strings, one after another */
 };
 

@@ -22,6 +22,9 @@ enum {
     CHARACTER_WIDTH = 7,
     LABELLED_HEIGHT = 14,
     SMALLEST_BLOCK = 3,
+    NAMED_TABLES = 5,
+    NAMED_CHARACTERS = 32,
+    LINE_HEIGHT = 18,
 };
 
 static const char *const sharding_colors[] = {[SHARDPLAN_AUTO] =
@@ -165,7 +168,7 @@ static void put_key(sp_text *out, int x, int y, int columns, int index, const ch
                     const char *name)
 {
     x += index % columns * 132;
-    y += index / columns * 18;
+    y += index / columns * LINE_HEIGHT;
     put_box(out, x, y, 11, 11, color, name);
     put_label(out, x + 15, y + 10, "", name, SP_SHOWN_BYTES);
 }
@@ -190,6 +193,42 @@ static void put_legend(canvas *page, int y)
         put_key(page->out, TIME_X, y, 2, i, stage_colors[report->order[i]], report->stages[i].name);
 }
 
+/* The next table after `last` in falling time, and for equals in the plan's order; -1 starts. */
+static int64_t next_slowest(const shardplan_report *report, int64_t last)
+{
+    const double *ms = report->alone_ms;
+    int64_t next = -1;
+    for (int64_t t = 0; t < (int64_t)report->plan->table_count; t++) {
+        const bool follows = last < 0 || ms[t] < ms[last] || (ms[t] == ms[last] && t > last);
+        if (follows && (next < 0 || ms[t] > ms[next]))
+            next = t;
+    }
+    return next;
+}
+
+static void put_slowest_tables(canvas *page, int y, int count)
+{
+    const shardplan_report *report = page->report;
+    sp_text *out = page->out;
+    if (count > 0)
+        put_label(out, MEMORY_X, y + 10, " font-weight=\"bold\"",
+                  "The tables that take the most of the step, each on its busiest rank",
+                  SP_SHOWN_BYTES);
+    for (int64_t t = next_slowest(report, -1); t >= 0 && count-- > 0; t = next_slowest(report, t)) {
+        const sp_table *table = &report->plan->tables[t];
+        const double ms = report->alone_ms[t];
+        y += LINE_HEIGHT;
+        put_label(out, MEMORY_X, y + 10, "", table->name, NAMED_CHARACTERS);
+        sp_text_printf(out, "<text x=\"%d\" y=\"%d\">",
+                       MEMORY_X + NAMED_CHARACTERS * CHARACTER_WIDTH, y + 10);
+        sp_put_placement(out, report->plan, table);
+        sp_text_printf(out, "</text>\n<text x=\"%d\" y=\"%d\" text-anchor=\"end\">%.3f ms</text>\n",
+                       WIDTH - 8, y + 10, ms);
+        put_box(out, TIME_X, y, SP_MAX((int)(ms * page->pixels_per_ms), 1), LINE_HEIGHT - 5,
+                sharding_colors[table->directive.type], table->name);
+    }
+}
+
 /* The bytes that the memory panel spans: up to the limit, unless that would dwarf the shards. */
 static double memory_span(const shardplan_report *report, bool *shows_limits)
 {
@@ -210,8 +249,10 @@ static void put_page(canvas *page, double span)
     const shardplan_summary *summary = &report->summary;
     const int ranks = plan->world_size;
     sp_text *out = page->out;
-    const int bottom = row_y(page, ranks - 1) + page->row_height,
-              height = bottom + 16 + LEGEND_HEIGHT;
+    const int named = (int)SP_MIN(plan->table_count, NAMED_TABLES);
+    const int bottom = row_y(page, ranks - 1) + page->row_height;
+    const int below_legend = bottom + 16 + LEGEND_HEIGHT;
+    const int height = below_legend + (named > 0 ? (named + 1) * LINE_HEIGHT + 8 : 0);
     sp_text_printf(out,
                    "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"%d\" height=\"%d\" "
                    "viewBox=\"0 0 %d %d\" "
@@ -239,6 +280,7 @@ static void put_page(canvas *page, double span)
     for (int rank = 0; rank < ranks; rank++)
         put_rank(page, rank);
     put_legend(page, bottom + 16);
+    put_slowest_tables(page, below_legend, named);
     sp_put(out, "</svg>\n");
 }
 

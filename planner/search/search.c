@@ -275,16 +275,15 @@ static shardplan_status run_search(sp_search *search, shardplan_error **error)
     return status;
 }
 
-shardplan_status sp_place_auto_tables(shardplan_plan *plan, int64_t work, shardplan_error **error)
+shardplan_status sp_search_within_limits(shardplan_plan *plan, const sp_search_terms *terms,
+                                         shardplan_error **error)
 {
-    sp_hardware hardware;
-    shardplan_status status = sp_load_hardware(plan, &hardware, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    const sp_model model = sp_model_of(plan, &hardware);
-    sp_search search = {.work = work};
-    status = create_search(&search, plan, &model) ? run_search(&search, error)
-                                                  : sp_out_of_memory(error, "the search");
+    sp_model model = sp_model_of(plan, &terms->hardware);
+    model.hardware.memory_bytes = 0;
+    sp_search search = {.work = terms->work};
+    const shardplan_status status = create_search(&search, plan, &model)
+                                        ? run_search(&search, error)
+                                        : sp_out_of_memory(error, "the search");
     destroy_search(&search);
     return status;
 }

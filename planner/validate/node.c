@@ -175,10 +175,55 @@ static bool abbreviates(const char *brief, const char *full)
     return *brief == '\0';
 }
 
+static bool is_known(const char *name, const sp_key *keys)
+{
+    while (keys->name && strcmp(keys->name, name) != 0)
+        keys++;
+    return keys->name != NULL;
+}
+
+/* Our key, if the object has it, for what TorchRec, FBGEMM or PyTorch call otherwise. */
+static const char *translate(const char *typed, const sp_key *keys)
+{
+    static const struct {
+        const char *theirs, *ours;
+    } names[] = {
+        {"local_world_size", "local_size"},
+        {"compute_device", "device"},
+        {"hbm_cap", "memory_per_rank"},
+        {"ddr_cap", "memory_per_rank"},
+        {"hbm_mem_bw", "hardware"},
+        {"ddr_mem_bw", "hardware"},
+        {"intra_host_bw", "hardware"},
+        {"inter_host_bw", "hardware"},
+        {"data_type", "dtype"},
+        {"weights_precision", "dtype"},
+        {"mode", "pooling"},
+        {"pooling_mode", "pooling"},
+        {"is_weighted", "weighted"},
+        {"weight_init_min", "init"},
+        {"weight_init_max", "init"},
+        {"init_fn", "init"},
+        {"sharding_type", "type"},
+        {"sharding_type", "sharding"},
+        {"sharding_types", "allow"},
+        {"sharding_types", "sharding"},
+        {"fused_params", "optimizer"},
+        {"optimizer", "type"},
+    };
+    for (size_t i = 0; i < SP_COUNT(names); i++) {
+        if (strcmp(typed, names[i].theirs) == 0 && is_known(names[i].ours, keys))
+            return names[i].ours;
+    }
+    return NULL;
+}
+
 /* Keys within a slip or two, and such as "learning_rate" for "lr", come before all others. */
 static const char *nearest_key(const char *typed, const sp_key *keys)
 {
-    const char *nearest = keys->name;
+    const char *nearest = translate(typed, keys);
+    if (nearest)
+        return nearest;
     size_t least = SIZE_MAX;
     for (const sp_key *key = keys; key->name; key++) {
         const size_t distance = edit_distance(typed, key->name);
@@ -230,13 +275,6 @@ static bool read_text(const sp_node *node, const char **out)
     else
         sp_refuse(node, "UTF-8 text, in quotes");
     return ok;
-}
-
-static bool is_known(const char *name, const sp_key *keys)
-{
-    while (keys->name && strcmp(keys->name, name) != 0)
-        keys++;
-    return keys->name != NULL;
 }
 
 bool sp_read_object(const sp_node *node, const sp_key *keys)

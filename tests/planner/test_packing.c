@@ -185,7 +185,8 @@ static void a_search_in_a_hurry_still_fits_its_tables(void **state)
         table->grid = (sp_grid){0};
         table->directive = (sp_directive){.type = SHARDPLAN_AUTO};
         shardplan_error *error = NULL;
-        assert_ok(sp_place_auto_tables(plan, INT64_C(1) << 40, &error), &error);
+        const sp_search_terms terms = {sp_default_hardware(plan->device), .work = INT64_C(1) << 40};
+        assert_ok(sp_place_auto_tables(plan, &terms, &error), &error);
         shardplan_plan_destroy(plan);
         shardplan_builder_destroy(builder);
     }

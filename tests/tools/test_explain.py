@@ -75,6 +75,45 @@ class Explain(commands.CommandTest):
         hosts = run("shardplan", "resolve", path, "--local-size", 4, status=1).stderr
         self.assertIn("more ranks (at least 12)", hosts)
 
+    def test_auto_keeps_within_the_card(self) -> None:
+        pinned = table("pinned", 4 * 10**8, {"type": "table_wise", "rank": 0})
+        tables = [table(f"t{i}", 10**8) for i in range(9)]
+        for entries, ranks_past in [(tables, 0), ([pinned, *tables[:6]], 1), (tables * 2, 4)]:
+            named = [entry | {"name": f"t{i}"} for i, entry in enumerate(entries)]
+            plan = json.loads(Path(write_plan(named, hardware="h100")).read_text())
+            Path("plan.json").write_text(json.dumps(plan | {"optimizer": None}))
+            held = [rank["memory_bytes"] / 2**30 for rank in explain("plan.json")["ranks"]]
+            self.assertEqual(sum(gib > 79 for gib in held), ranks_past, held)
+            self.assertLess(max(held), 120)
+            for command in ["validate", "resolve"]:
+                warnings = run("shardplan", command, "plan.json").stderr
+                self.assertEqual(warnings.count('"h100" holds 79.0'), ranks_past, warnings)
+            self.assertEqual("card's memory" in str(explain("plan.json")), ranks_past > 0)
+        roomy = run("shardplan", "validate", "plan.json", "--memory-per-rank", "141GiB")
+        self.assertEqual(roomy.stderr, "")
+
+    def test_a_profile_gives_its_cards_memory(self) -> None:
+        path = write_plan([table("a", 10**7, "data_parallel")], hardware="card.json")
+        self.assertIn("memory is not checked", run("shardplan", "validate", path).stderr)
+        for memory, words in [("2GiB", "holds 2.00 GiB"), (2**30, "holds 1"), ("2G", "no byte")]:
+            Path("card.json").write_text(json.dumps({"version": 1, "memory_bytes": memory}))
+            self.assertIn(words, run("shardplan", "validate", path).stderr)
+
+    def test_many_gpus_without_hosts_are_a_warning(self) -> None:
+        path = write_plan([table("a")], world_size=16, device="cuda")
+        for flag in ["--batch-size=8", "--local-size=16", "--world-size=8", "--device=cpu"]:
+            self.assertEqual("local_size" in str(explain(path, flag)), "batch" in flag, flag)
+
+    def test_the_drawing_names_the_slowest_tables(self) -> None:
+        whole = {"type": "table_wise", "rank": 1}
+        tables = [table(f"t{i}", 1000, whole) | {"pooling_factor": i + 1} for i in range(8)]
+        path = write_plan([*tables, table("large", 10**9, "row_wise")])
+        drawing = ElementTree.fromstring(run("shardplan", "explain", path, "--svg", "-").stdout)
+        labels = [node.text or "" for node in drawing.findall("{*}text")]
+        self.assertEqual(
+            [text for text in labels if len(text) == 2], ["t7", "t6", "t5", "t4", "t3"]
+        )
+
     def test_many_ids_are_not_blamed_on_a_small_copy(self) -> None:
         path = write_plan([table("a", 100, "data_parallel") | {"pooling_factor": 10**7}])
         warnings = "\n".join(explain(path)["warnings"])
