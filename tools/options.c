@@ -226,6 +226,7 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
         {"memory-per-rank", "BYTES", "such as 80GiB", .text = &memory},
         {"batch-size", "N", "bags per rank", .number = &out->batch_size, .min = 1,
          .max = INT64_MAX},
+        {"unpin", .help = "treat every table as auto", .on = &out->unpin},
         {0}};
     const tool_flag general[] = {{"help", .help = "print this help", .letter = 'h', .on = &help},
                                  {"version", .help = "print the version", .on = &version},

@@ -36,6 +36,9 @@ FAULTS = [
     ('"world_size": 4', '"world_size": 65537', "world_size is 65537; allowed: a whole number from"),
     ('"local_size": 2', '"local_size": 3', "local_size is 3; allowed: a divisor of world_size"),
     ('"local_size"', '"localSize": 2, "local_size"', 'the nearest known one is "local_size"'),
+    ('"local_size"', '"local_world_size": 2, "local_size"', 'known one is "local_size"'),
+    ('"local_size"', '"hbm_cap": 2, "local_size"', 'known one is "memory_per_rank"'),
+    ('"max_norm"', '"weight_init_max"', 'known one is "init"'),
     ('"cuda"', '"tpu"', 'topology.device is "tpu"; allowed: cpu, cuda'),
     ('"1.5 GB"', '"80G"', 'topology.memory_per_rank[1] is "80G"'),
     ("900000000, ", "", "one for each of the 4 ranks"),
@@ -176,6 +179,23 @@ class Reading(commands.CommandTest):
         (fault,) = faults(listed.replace('"offsets": [70, 0]', '"offsets": [7, 0]', 1).encode())
         self.assertIn("tables[2].shards[1].offsets is a list of 2, [7, 0]; allowed: [70, 0]", fault)
         self.assertIn("tables[4].shards", "".join(faults(listed.encode(), "--local-size", 1)))
+
+    def test_unpin_suits_a_plan_to_other_ranks(self) -> None:
+        listed = json.loads(run("shardplan", "resolve", save(FIXTURE.encode()), "--shards").stdout)
+        listed["tables"][0]["sharding"] = {"type": "auto", "allow": ["column_wise"]}
+        uneven = json.dumps(listed).encode()
+        self.assertIn("each of the 3 ranks", *faults(uneven, "--unpin", "--world-size=3"))
+        listed["topology"]["memory_per_rank"] = ["1GB"] * 4
+        path = save(json.dumps(listed).encode())
+        for ranks, local_size, mesh in [(3, None, None), (4, 2, [2, 2]), (8, 2, None)]:
+            flags = ["--unpin", "--world-size", ranks]
+            plan = json.loads(run("shardplan", "resolve", path, *flags).stdout)
+            self.assertEqual(plan["topology"].get("local_size"), local_size)
+            self.assertEqual(plan["dense"].get("mesh"), mesh)
+            self.assertEqual(plan["tables"][0]["sharding"]["type"], "column_wise")
+            report = json.loads(run("shardplan", "explain", path, *flags, "--json").stdout)
+            self.assertTrue(all(table["reason"] for table in report["tables"]))
+        self.assertIn("a divisor", *faults(Path(path).read_bytes(), "--unpin", "--local-size=3"))
 
     def test_a_frozen_table_stays_frozen(self) -> None:
         plan = edited(('"copied"', '"copied", "optimizer": "None"'))
