@@ -2,22 +2,22 @@ libcore_la_SOURCES += \
 	planner/builder.c planner/builder.h planner/builder_tables.c planner/construct.c \
 	planner/cost/bound.c planner/cost/bound.h planner/cost/calibration.c planner/cost/cost.c \
 	planner/cost/cost.h planner/cost/dense.c planner/cost/dense.h planner/cost/fit.c \
-	planner/cost/fit.h planner/cost/hardware.c planner/cost/hardware.h planner/cost/tally.c \
-	planner/cost/tally.h planner/json/bytes.c planner/json/edit.c planner/json/edit.h \
-	planner/json/write.c planner/plan/guard.c planner/plan/hash.c planner/plan/keys.c \
-	planner/plan/keys.h planner/plan/memory.c planner/plan/memory.h planner/plan/optimizer.c \
-	planner/plan/optimizer.h planner/plan/parameters.c planner/plan/parameters.h \
-	planner/plan/plan.c planner/plan/plan.h planner/plan/queries.c planner/plan/route.c \
-	planner/plan/route.h planner/report/advice.c planner/report/diff.c planner/report/format.c \
-	planner/report/format.h planner/report/render.c planner/report/report.c \
-	planner/report/report.h planner/report/svg.c planner/search/candidates.c \
-	planner/search/directive.c planner/search/improve.c planner/search/limits.c \
-	planner/search/options.c planner/search/packing.c planner/search/place.c \
-	planner/search/remedies.c planner/search/search.c planner/search/search.h \
-	planner/search/shortage.c planner/search/state.h planner/search/uneven.c \
-	planner/spmd/assign_memory.c planner/spmd/dense_memory.c planner/spmd/dense_memory.h \
-	planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h planner/spmd/moves.c \
-	planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
+	planner/cost/fit.h planner/cost/hardware.c planner/cost/hardware.h planner/cost/relaxation.c \
+	planner/cost/relaxation.h planner/cost/tally.c planner/cost/tally.h planner/json/bytes.c \
+	planner/json/edit.c planner/json/edit.h planner/json/write.c planner/plan/guard.c \
+	planner/plan/hash.c planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c \
+	planner/plan/memory.h planner/plan/optimizer.c planner/plan/optimizer.h \
+	planner/plan/parameters.c planner/plan/parameters.h planner/plan/plan.c planner/plan/plan.h \
+	planner/plan/queries.c planner/plan/route.c planner/plan/route.h planner/report/advice.c \
+	planner/report/diff.c planner/report/format.c planner/report/format.h planner/report/render.c \
+	planner/report/report.c planner/report/report.h planner/report/svg.c \
+	planner/search/candidates.c planner/search/directive.c planner/search/improve.c \
+	planner/search/limits.c planner/search/options.c planner/search/packing.c \
+	planner/search/place.c planner/search/remedies.c planner/search/search.c \
+	planner/search/search.h planner/search/shortage.c planner/search/state.h \
+	planner/search/uneven.c planner/spmd/assign_memory.c planner/spmd/dense_memory.c \
+	planner/spmd/dense_memory.h planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h \
+	planner/spmd/moves.c planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
 	planner/spmd/placement.h planner/spmd/print.c planner/spmd/reshard.c planner/spmd/rules.c \
 	planner/spmd/rules.h planner/spmd/schedule.c planner/spmd/schedule.h planner/spmd/simplify.c \
 	planner/validate/dense.c planner/validate/directive.c planner/validate/features.c \

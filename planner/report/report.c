@@ -133,7 +133,9 @@ static shardplan_status fill_report(shardplan_report *report, shardplan_error **
     report->common = sp_fixed_cost(&report->model, sp_tally_extras(&report->tally));
     sp_cost_add(&report->common, &report->tally.common, 1);
     const double seconds = report->balance.step_seconds;
-    const double bound = sp_lower_bound(&report->model, most_bytes_on_a_rank(report));
+    double bound;
+    if (!sp_lower_bound(&report->model, most_bytes_on_a_rank(report), &bound))
+        return sp_out_of_memory(error, "the report");
     report->summary = (shardplan_summary){.predicted_ms = 1e3 * seconds,
                                           .lower_bound_ms = 1e3 * SP_MIN(bound, seconds),
                                           .hardware = hardware.name,

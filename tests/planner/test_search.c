@@ -90,7 +90,8 @@ static void tiny_plans_match_exhaustive_search_and_respect_the_bound(void **stat
         assert_true(sp_tally_plan(&model, &tally));
         const double found = sp_tally_balance(&tally).step_seconds,
                      best = exhaustive_seconds(&model);
-        const double bound = sp_lower_bound(&model, INFINITY);
+        double bound;
+        assert_true(sp_lower_bound(&model, INFINITY, &bound));
         if (found > 1.02 * best || bound > fmin(found, best) * (1 + 1e-9))
             fail_msg("seed %d: found %g, exhaustive %g, bound %g", (int)seed, found, best, bound);
         free(tally.ranks);
@@ -107,7 +108,7 @@ static double seconds_of(const shardplan_plan *plan, double *bound)
     assert_true(sp_tally_plan(&model, &tally));
     const double seconds = sp_tally_balance(&tally).step_seconds;
     free(tally.ranks);
-    *bound = sp_lower_bound(&model, INFINITY);
+    assert_true(sp_lower_bound(&model, INFINITY, bound));
     return seconds;
 }
 
