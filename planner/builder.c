@@ -70,6 +70,7 @@ void shardplan_builder_destroy(shardplan_builder *builder)
     json_decref(builder->document);
     json_decref(builder->table_indexes);
     shardplan_error_destroy(builder->faults);
+    shardplan_plan_destroy(builder->previous);
     free(builder->source);
     free(builder);
 }
@@ -286,5 +287,16 @@ shardplan_status shardplan_builder_add_layer(shardplan_builder *builder,
 shardplan_status shardplan_builder_allow_overflow(shardplan_builder *builder)
 {
     builder->allow_overflow = true;
+    return SHARDPLAN_OK;
+}
+
+shardplan_status shardplan_builder_set_previous(shardplan_builder *builder,
+                                                const shardplan_plan *previous)
+{
+    shardplan_plan *replaced = builder->previous;
+    builder->previous = NULL;
+    if (previous)
+        shardplan_plan_copy(previous, &builder->previous, NULL); /* which cannot fail */
+    shardplan_plan_destroy(replaced);
     return SHARDPLAN_OK;
 }

@@ -12,6 +12,7 @@ struct shardplan_builder {
     json_t *table_indexes; /* by name, of the first `indexed` tables */
     size_t indexed;
     shardplan_error *faults; /* of the calls that failed */
+    shardplan_plan *previous;
     bool out_of_memory, allow_overflow;
 };
 

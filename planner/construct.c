@@ -20,7 +20,8 @@ static bool has_auto_tables(const shardplan_plan *plan)
 static shardplan_status place_tables(const shardplan_builder *builder, shardplan_plan *plan,
                                      shardplan_error **error)
 {
-    sp_search_terms terms = {.allow_overflow = builder->allow_overflow};
+    sp_search_terms terms = {.previous = builder->previous,
+                             .allow_overflow = builder->allow_overflow};
     const shardplan_status status = sp_load_hardware(plan, &terms.hardware, error);
     return status == SHARDPLAN_OK ? sp_place_auto_tables(plan, &terms, error) : status;
 }

@@ -3,15 +3,16 @@ libcore_la_SOURCES += \
 	planner/cost/bound.c planner/cost/bound.h planner/cost/calibration.c planner/cost/cost.c \
 	planner/cost/cost.h planner/cost/dense.c planner/cost/dense.h planner/cost/fit.c \
 	planner/cost/fit.h planner/cost/hardware.c planner/cost/hardware.h planner/cost/relaxation.c \
-	planner/cost/relaxation.h planner/cost/tally.c planner/cost/tally.h planner/json/bytes.c \
-	planner/json/edit.c planner/json/edit.h planner/json/write.c planner/plan/guard.c \
-	planner/plan/hash.c planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c \
-	planner/plan/memory.h planner/plan/optimizer.c planner/plan/optimizer.h \
-	planner/plan/parameters.c planner/plan/parameters.h planner/plan/plan.c planner/plan/plan.h \
-	planner/plan/queries.c planner/plan/route.c planner/plan/route.h planner/report/advice.c \
-	planner/report/diff.c planner/report/format.c planner/report/format.h planner/report/render.c \
-	planner/report/report.c planner/report/report.h planner/report/svg.c \
-	planner/search/candidates.c planner/search/directive.c planner/search/improve.c \
+	planner/cost/relaxation.h planner/cost/tally.c planner/cost/tally.h planner/cost/transfer.c \
+	planner/cost/transfer.h planner/json/bytes.c planner/json/edit.c planner/json/edit.h \
+	planner/json/write.c planner/plan/guard.c planner/plan/hash.c planner/plan/keys.c \
+	planner/plan/keys.h planner/plan/memory.c planner/plan/memory.h planner/plan/optimizer.c \
+	planner/plan/optimizer.h planner/plan/parameters.c planner/plan/parameters.h \
+	planner/plan/plan.c planner/plan/plan.h planner/plan/queries.c planner/plan/route.c \
+	planner/plan/route.h planner/report/advice.c planner/report/diff.c planner/report/format.c \
+	planner/report/format.h planner/report/render.c planner/report/report.c \
+	planner/report/report.h planner/report/svg.c planner/search/candidates.c \
+	planner/search/directive.c planner/search/home.c planner/search/improve.c \
 	planner/search/limits.c planner/search/options.c planner/search/packing.c \
 	planner/search/place.c planner/search/remedies.c planner/search/search.c \
 	planner/search/search.h planner/search/shortage.c planner/search/state.h \
@@ -47,7 +48,7 @@ dist_directives_DATA = \
 	plans/directives/table_wise.json
 
 planner_scripts = tests/planner/test_schema.py tests/tools/test_explain.py \
-	tests/tools/test_plan_files.py tests/tools/test_shardplan.py tests/tools/test_terminal.py
+	tests/tools/test_plan_files.py tests/tools/test_replan.py tests/tools/test_shardplan.py tests/tools/test_terminal.py
 TESTS += $(planner_scripts)
 EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_plan.c \
 	tests/fuzz/run tests/fuzz/seed_plan benchmarks/plan_input.py benchmarks/planner \

@@ -54,6 +54,7 @@ typedef struct {
     bool has_device, unpin;
     /* No common flag sets these, but a command may. */
     int64_t max_rows;
+    const shardplan_plan *previous;
     bool allow_overflow;
 } tool_arguments;
 

@@ -23,6 +23,7 @@ void tool_override(const tool_arguments *arguments, shardplan_builder *builder)
         shardplan_builder_set_batch_size(builder, arguments->batch_size);
     if (arguments->max_rows)
         shardplan_builder_limit_rows(builder, arguments->max_rows);
+    shardplan_builder_set_previous(builder, arguments->previous);
     if (arguments->allow_overflow)
         shardplan_builder_allow_overflow(builder);
 }

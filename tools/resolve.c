@@ -8,13 +8,14 @@
 int tool_resolve(int argc, char **argv)
 {
     bool with_shards = false;
-    const char *output = "-";
+    const char *output = "-", *from = NULL;
     const tool_flag flags[] = {
         {"shards", .help = "list each table's shards", .on = &with_shards},
+        {"from", "OLD", "move few bytes from the resolved plan OLD", .text = &from},
         {"output", "FILE", "write to FILE, whole or not at all", .letter = 'o', .text = &output},
         {0}};
     const tool_command command = {.name = "shardplan resolve",
-                                  .usage = "PLAN [--shards] [-o FILE]",
+                                  .usage = "PLAN [--from OLD] [--shards] [-o FILE]",
                                   .summary = "Prints the plan with a directive on every table.",
                                   .flags = flags,
                                   .min_operands = 1,
@@ -23,15 +24,25 @@ int tool_resolve(int argc, char **argv)
     const int status = tool_parse(&command, argc, argv, &arguments);
     if (status != TOOL_CONTINUE)
         return status;
+    if (from && strcmp(from, "-") == 0 && strcmp(arguments.operands[0], "-") == 0)
+        return tool_wrong_usage(&command, "PLAN and --from cannot share standard input");
     shardplan_error *error = NULL;
     char *text = NULL;
-    shardplan_plan *plan = tool_load_plan(&arguments, arguments.operands[0], &error);
+    const tool_result result = {"-o", strcmp(output, "-") == 0 ? NULL : output};
+    if (from && !tool_same_file(from, arguments.operands[0]) &&
+        !tool_spare_file(result, "--from", from, &error))
+        return tool_finish(&command, error);
+    /* The flags describe the new plan alone. */
+    shardplan_plan *previous =
+        from ? tool_load_plan(&(tool_arguments){.allow_overflow = true}, from, &error) : NULL;
+    arguments.previous = previous;
+    shardplan_plan *plan = error ? NULL : tool_load_plan(&arguments, arguments.operands[0], &error);
+    shardplan_plan_destroy(previous);
     if (plan)
         tool_warn_of_card(&command, plan);
-    if (plan && strcmp(output, "-") == 0)
+    if (plan && !result.path)
         shardplan_plan_to_json(plan, with_shards, &text, &error);
-    else if (plan &&
-             tool_spare_profile((tool_result){"-o", output}, arguments.operands[0], plan, &error))
+    else if (plan && tool_spare_profile(result, arguments.operands[0], plan, &error))
         shardplan_plan_save(plan, with_shards, output, &error);
     if (text)
         (void)fputs(text, stdout);

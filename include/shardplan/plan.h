@@ -131,6 +131,10 @@ shardplan_status shardplan_builder_limit_rows(shardplan_builder *builder, int64_
  * set that first. A local_size or mesh that does not fit it takes its default, and a list of equal
  * memory limits becomes one. */
 shardplan_status shardplan_builder_unpin(shardplan_builder *builder);
+/* Has the auto tables placed so as to move few bytes from `previous`, at a predicted time near a
+ * fresh plan's. Tables are matched by name. NULL plans afresh. */
+shardplan_status shardplan_builder_set_previous(shardplan_builder *builder,
+                                                const shardplan_plan *previous);
 /* Lets a plan past memory_per_rank be constructed, to be explained. It still cannot run. */
 shardplan_status shardplan_builder_allow_overflow(shardplan_builder *builder);
 

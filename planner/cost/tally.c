@@ -111,6 +111,7 @@ void sp_tally_add(sp_tally *tally, const sp_placement *placement, int sign)
     }
     sp_cost_add(&tally->common, &placement->common, sign);
     tally->common_bytes += sign * placement->common_bytes;
+    tally->moved_bytes += sign * placement->moved_bytes;
     tally->shards += sign * placement->shards;
     for (int extra = 0; extra < SP_EXTRA_COUNT; extra++)
         tally->users[extra] += placement->common.extras >> extra & 1 ? sign : 0;

@@ -21,6 +21,7 @@ typedef struct {
     size_t count, capacity;
     sp_cost common;      /* on every rank */
     double common_bytes; /* likewise */
+    double moved_bytes;  /* from an earlier plan, where a search has one */
 } sp_placement;
 
 sp_priced_shard sp_price_cell(const sp_model *model, const sp_table *table, const sp_shape *shape,
@@ -41,7 +42,7 @@ typedef struct {
     sp_rank_load *ranks;
     bool has_limits; /* without, every rank starts with a room of 0 */
     sp_cost common;
-    double common_bytes;
+    double common_bytes, moved_bytes;
     int64_t users[SP_EXTRA_COUNT]; /* tables that need each extra exchange */
     int64_t shards;
 } sp_tally;

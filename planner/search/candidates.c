@@ -1,6 +1,10 @@
 /* Choosing the ranks for an option's cells. */
 #include "planner/search/state.h"
 
+#include "planner/plan/memory.h"
+
+#include <stdlib.h>
+
 /* What a rank's present load weighs, against lengthening the step. */
 #define LOAD_WEIGHT 0.25
 
@@ -29,9 +33,11 @@ static void weigh_ranks(sp_search *search, const sp_item *item, const sp_option 
     const double needed = cell->bytes + option->common_bytes - item->least_common_bytes;
     const double noise =
         policy->noise * added_square_load(search, cell, cell->seconds, cell->bytes);
+    const double moving = item->home ? policy->move_seconds * sp_table_bytes(item->table) : 0;
+    const double piece = 1 / (double)option->shards;
     for (int rank = 0; rank < search->plan->world_size; rank++) {
         const sp_rank_load *load = &search->tally.ranks[rank];
-        double excess = 0;
+        double excess = -moving * SP_MIN(search->held_shares[rank], piece);
         for (int stage = 0; stage < SP_SHARD_STAGES; stage++) {
             const double over =
                 load->seconds[stage] + cell->seconds[stage] - policy->ceiling[stage];
@@ -57,6 +63,17 @@ static bool is_better(const sp_candidate *a, const sp_candidate *b)
     if (a->shortage != b->shortage)
         return a->shortage < b->shortage;
     return a->score != b->score ? a->score < b->score : a->index < b->index;
+}
+
+static int by_merit(const void *left, const void *right)
+{
+    return (int)is_better(right, left) - (int)is_better(left, right);
+}
+
+void sp_sort_candidates(sp_search *search, sp_candidate *candidates, int count)
+{
+    qsort(candidates, (size_t)count, sizeof *candidates, by_merit);
+    search->work += 6 * (int64_t)count;
 }
 
 /* The worst of the `wanted` best candidates, by Hoare's selection. */
@@ -172,4 +189,6 @@ void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *op
         const int host = search->hosts[i / option->ranks].index;
         grid->ranks[i] = search->candidates[host * host_size + i % option->ranks].index;
     }
+    if (item->home && !sp_names_hosts(type))
+        sp_order_by_home(search);
 }

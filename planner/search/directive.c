@@ -13,14 +13,16 @@ static bool list_ranks(const shardplan_plan *plan, const sp_placement *placement
     sp_directive *directive = &table->directive;
     const size_t count = placement->count;
     const int64_t length = placement->type == SHARDPLAN_COLUMN_WISE ? table->columns : table->rows;
-    bool is_chunked = true;
-    for (size_t i = 0; i < count; i++)
+    bool is_chunked = true, is_in_order = count == (size_t)plan->world_size;
+    for (size_t i = 0; i < count; i++) {
+        is_in_order &= placement->cells[i].rank == (int)i;
         is_chunked &= size_along(&placement->cells[i], placement->type) ==
                       sp_chunk(length, (int64_t)count, (int64_t)i).size;
+    }
     if (count == 1 && sp_allows(table, SHARDPLAN_TABLE_WISE))
         directive->type = SHARDPLAN_TABLE_WISE;
-    else if (is_chunked && count == (size_t)plan->world_size)
-        return true; /* cells are in the order of their ranks */
+    else if (is_chunked && is_in_order)
+        return true;
     directive->count = count;
     directive->places = SP_NEW(int, count);
     directive->sizes = is_chunked ? NULL : SP_NEW(int64_t, count);

@@ -5,8 +5,6 @@
 #include "base/alloc.h"
 
 enum { MOST_MOVED = 10, PATIENCE = 200, PATIENCE_PER_TABLE = 20 };
-/* Near enough to a step without any imbalance. */
-#define CLOSE_ENOUGH 1.002
 
 typedef struct {
     sp_item *items[MOST_MOVED];
@@ -71,11 +69,8 @@ static void recreate(sp_search *search, move *moved)
 
 static void undo(sp_search *search, move *moved)
 {
-    for (size_t i = 0; i < moved->count && !search->failed; i++) {
-        sp_set_placed(search, moved->items[i], false);
-        search->failed |= !sp_placement_copy(&moved->items[i]->placement, &moved->former[i]);
-        sp_set_placed(search, moved->items[i], true);
-    }
+    for (size_t i = 0; i < moved->count && !search->failed; i++)
+        sp_adopt(search, moved->items[i], &moved->former[i]);
 }
 
 /* Moves tables between `worst` and the freer of two random ranks, and sometimes others. */
@@ -146,9 +141,10 @@ double sp_repair(sp_search *search, int64_t work)
 
 /* The step's time alone is flat wherever two ranks share a peak, so part of each peak gives way to
  * the mean and the deviation, which every rank moves. */
-static double potential(const sp_balance *balance, double softness)
+static double potential(const sp_search *search, const sp_balance *balance, double softness)
 {
-    double seconds = balance->step_seconds;
+    double seconds =
+        balance->step_seconds + search->policy.move_seconds * search->tally.moved_bytes;
     for (int stage = 0; stage < SP_SHARD_STAGES; stage++)
         seconds +=
             softness * (balance->mean[stage] + balance->deviation[stage] - balance->peak[stage]);
@@ -175,9 +171,9 @@ static void local_search(sp_search *search, move *moved, double softness, int64_
     const int64_t end = search->work + work;
     const size_t patience = PATIENCE + PATIENCE_PER_TABLE * search->count;
     sp_balance balance = sp_tally_balance(&search->tally);
-    double milestone = potential(&balance, softness);
+    double reached = potential(search, &balance, softness), milestone = reached;
     for (size_t idle = 0; idle < patience && search->work < end && !search->failed &&
-                          balance.step_seconds > CLOSE_ENOUGH * search->least_seconds;
+                          balance.step_seconds > search->enough_seconds;
          idle++) {
         const double overflow = sp_tally_overflow(&search->tally), height = sp_chance(search);
         for (int stage = 0; stage < SP_SHARD_STAGES; stage++)
@@ -189,12 +185,14 @@ static void local_search(sp_search *search, move *moved, double softness, int64_
         const sp_balance now = sp_tally_balance(&search->tally);
         search->work += 3 * (int64_t)search->plan->world_size;
         if (sp_tally_overflow(&search->tally) <= overflow &&
-            potential(&now, softness) < potential(&balance, softness) * (1 - 1e-9))
+            potential(search, &now, softness) < reached * (1 - 1e-9)) {
             balance = now;
-        else
+            reached = potential(search, &now, softness);
+        } else {
             undo(search, moved);
-        if (potential(&balance, softness) < milestone * (1 - 1e-3)) {
-            milestone = potential(&balance, softness);
+        }
+        if (reached < milestone * (1 - 1e-3)) {
+            milestone = reached;
             idle = 0;
         }
     }

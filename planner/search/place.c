@@ -51,6 +51,19 @@ void sp_set_placed(sp_search *search, sp_item *item, bool is_placed)
     item->is_placed = is_placed;
 }
 
+void sp_adopt(sp_search *search, sp_item *item, const sp_placement *placement)
+{
+    sp_set_placed(search, item, false);
+    search->failed = search->failed || !sp_placement_copy(&item->placement, placement);
+    sp_set_placed(search, item, !search->failed);
+}
+
+void sp_keep_placements(sp_search *search)
+{
+    for (sp_item *item = search->items; item < search->items + search->count; item++)
+        search->failed |= !sp_placement_copy(&item->kept, &item->placement);
+}
+
 static double latency_seconds(const sp_search *search, unsigned extras)
 {
     const unsigned paid = sp_tally_extras(&search->tally) | search->policy.free_extras;
@@ -106,7 +119,8 @@ static verdict judge(sp_search *search, const sp_item *item, const sp_placement 
     const double price = search->policy.byte_seconds;
     verdict found = {.cost = (seconds + price * bytes) / search->plan->world_size +
                              price * trial->common_bytes + sp_cost_seconds(&trial->common) +
-                             latency_seconds(search, trial->common.extras)};
+                             latency_seconds(search, trial->common.extras) +
+                             search->policy.move_seconds * trial->moved_bytes};
     count_placement(search, item, trial, 1);
     found.overflow = sp_tally_overflow(&search->tally);
     found.excess =
@@ -124,6 +138,12 @@ static void price_trial(sp_search *search, const sp_item *item, shardplan_shardi
     search->failed |= !sp_price_grid(search->tally.model, table, &search->grid, &search->trial);
     search->work += (2 + distinct_cells) * SP_PRICING_WORK * (int64_t)table->feature_count +
                     4 * (int64_t)search->trial.count + search->plan->world_size / 4;
+    search->trial.moved_bytes = 0;
+    if (item->home) {
+        search->trial.moved_bytes =
+            sp_transfer_bytes(table, table->optimizer.type, &item->home->held, &search->grid);
+        search->work += SP_PRICING_WORK / 4 * search->trial.shards;
+    }
 }
 
 static bool fits(const placing *run)
@@ -214,10 +234,15 @@ static void try_counts_between(placing *run)
     }
 }
 
-static void adopt(sp_search *search, sp_item *item, const sp_placement *placement)
+static void try_staying(placing *run)
 {
-    search->failed = search->failed || !sp_placement_copy(&item->placement, placement);
-    sp_set_placed(search, item, !search->failed);
+    sp_search *search = run->search;
+    const sp_home *home = run->item->home;
+    sp_find_holders(search, run->item);
+    if (!home->can_stay || home->stay.shards > run->most_shards)
+        return;
+    run->best = judge(search, run->item, &home->stay);
+    search->failed |= !sp_placement_copy(&search->best, &home->stay);
 }
 
 /* What an option costs at best: on ranks that hold nothing. */
@@ -284,6 +309,8 @@ void sp_place(sp_search *search, sp_item *item)
     const double skipped = may_skip ? search->policy.noise : 0;
     const double patience = patience_for(search, item);
     int64_t misses = 0;
+    if (item->home)
+        try_staying(&run);
     for (const sp_option *option = item->options; option <= last && !search->failed; option++) {
         const verdict before = run.best;
         const bool fitted = fits(&run);
@@ -303,7 +330,7 @@ void sp_place(sp_search *search, sp_item *item)
     if (widest)
         try_option(&run, widest);
     try_counts_between(&run);
-    adopt(search, item, &search->best);
+    sp_adopt(search, item, &search->best);
 }
 
 void sp_place_whole(sp_search *search, sp_item *item, int rank)
@@ -311,5 +338,5 @@ void sp_place_whole(sp_search *search, sp_item *item, int rank)
     sp_choose_ranks(search, item, &item->options[0]);
     search->grid.ranks[0] = rank;
     price_trial(search, item, SHARDPLAN_TABLE_WISE, 1);
-    adopt(search, item, &search->trial);
+    sp_adopt(search, item, &search->trial);
 }

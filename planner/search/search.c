@@ -23,6 +23,8 @@ enum {
 /* The part of a rank to leave free where there is room: for later tables, and for larger batches.
  */
 #define MARGIN 0.025
+/* Near enough to a step without any imbalance. */
+#define CLOSE_ENOUGH 1.002
 
 /* What filling all memory costs, in steps. The last cares for nothing else. */
 static const double pressures[] = {0.003, 0.1, 1, 1000};
@@ -133,20 +135,12 @@ static pass_settings first_settings(const sp_search *search)
     return pass;
 }
 
-static void keep_placements(sp_search *search)
-{
-    for (sp_item *item = search->items; item < search->items + search->count; item++)
-        search->failed |= !sp_placement_copy(&item->kept, &item->placement);
-}
-
 /* Running the pass again would not do: by then the search may be in a hurry. */
 static void restore_placements(sp_search *search, const pass_settings *pass)
 {
     start_pass(search, pass);
-    for (sp_item *item = search->items; item < search->items + search->count; item++) {
-        search->failed = search->failed || !sp_placement_copy(&item->placement, &item->kept);
-        sp_set_placed(search, item, !search->failed);
-    }
+    for (sp_item *item = search->items; item < search->items + search->count; item++)
+        sp_adopt(search, item, &item->kept);
 }
 
 /* With `best` just run, tries variations of it, and leaves the quickest placed. */
@@ -155,7 +149,7 @@ static void vary_passes(sp_search *search, pass_settings best)
     static const double headrooms[] = {1, 1.02, 1.1};
     const int64_t end = search->work + PASSES_WORK;
     sp_balance quickest = sp_tally_balance(&search->tally);
-    keep_placements(search);
+    sp_keep_placements(search);
     for (unsigned i = 0; i < MOST_PASSES && (i == 0 || search->work < end); i++) {
         pass_settings pass = best;
         memcpy(pass.means, quickest.mean, sizeof pass.means);
@@ -166,7 +160,7 @@ static void vary_passes(sp_search *search, pass_settings best)
         if (fits && balance.step_seconds < quickest.step_seconds) {
             best = pass;
             quickest = balance;
-            keep_placements(search);
+            sp_keep_placements(search);
         }
     }
     restore_placements(search, &best);
@@ -183,10 +177,12 @@ static sp_packing pack(sp_search *search, const pass_settings *pass, int64_t wor
     return packing;
 }
 
-static shardplan_status find_plan(sp_search *search, shardplan_error **error)
+static shardplan_status find_plan(sp_search *search, const shardplan_plan *previous,
+                                  shardplan_error **error)
 {
     const int64_t count = (int64_t)search->count;
     const int64_t repairing = REPAIRING_WORK + REPAIRING_WORK_PER_TABLE * SP_MIN(count, 10000);
+    const int64_t improving = IMPROVING_WORK + IMPROVING_WORK_PER_TABLE * SP_MIN(count, 10000);
     pass_settings pass = first_settings(search);
     const shardplan_status room = sp_check_room(search, error);
     if (room != SHARDPLAN_OK)
@@ -201,11 +197,15 @@ static shardplan_status find_plan(sp_search *search, shardplan_error **error)
         vary_passes(search, pass);
     else
         packing = pack(search, &pass, repairing);
-    const double overflow = sp_repair(search, repairing);
+    double overflow = sp_repair(search, repairing);
+    search->policy.byte_seconds *= pressures[0] / pass.pressure;
+    search->enough_seconds = CLOSE_ENOUGH * search->least_seconds;
+    if (overflow == 0)
+        sp_improve(search, improving);
+    if (previous && !search->failed)
+        overflow = sp_stay_near(search, previous, overflow, improving);
     if (overflow > 0 && !search->failed)
         return sp_report_overflow(search, packing, overflow, error);
-    search->policy.byte_seconds *= pressures[0] / pass.pressure;
-    sp_improve(search, IMPROVING_WORK + IMPROVING_WORK_PER_TABLE * SP_MIN(count, 10000));
     return search->failed ? sp_out_of_memory(error, "the search") : SHARDPLAN_OK;
 }
 
@@ -220,7 +220,7 @@ static bool create_search(sp_search *search, shardplan_plan *plan, const sp_mode
                              .ranks = SP_NEW(int, shards),
                              .copy_stride = 1};
     search->candidates = SP_NEW(sp_candidate, 3 * ranks);
-    search->loads = SP_NEW(double, ranks);
+    search->loads = SP_NEW(double, 3 * ranks);
     search->limits = SP_NEW(int64_t, ranks);
     if (!search->items || !search->grid.row_cuts || !search->grid.column_cuts ||
         !search->grid.ranks || !search->candidates || !search->loads || !search->limits ||
@@ -228,6 +228,8 @@ static bool create_search(sp_search *search, shardplan_plan *plan, const sp_mode
         return false;
     search->selection = search->candidates + ranks;
     search->hosts = search->selection + ranks;
+    search->held_shares = search->loads + ranks;
+    search->held_middles = search->held_shares + ranks;
     for (size_t t = 0; t < plan->table_count; t++) {
         sp_table *table = &plan->tables[t];
         if (table->directive.type == SHARDPLAN_AUTO)
@@ -248,6 +250,7 @@ static void destroy_search(sp_search *search)
         free(search->items[i].options);
         free(search->items[i].placement.cells);
         free(search->items[i].kept.cells);
+        sp_home_destroy(search->items[i].home);
     }
     free(search->items);
     free(search->tally.ranks);
@@ -259,7 +262,8 @@ static void destroy_search(sp_search *search)
     free(search->limits);
 }
 
-static shardplan_status run_search(sp_search *search, shardplan_error **error)
+static shardplan_status run_search(sp_search *search, const shardplan_plan *previous,
+                                   shardplan_error **error)
 {
     const shardplan_plan *plan = search->plan;
     if (search->tally.shards > SP_MAX_SHARDS)
@@ -267,7 +271,7 @@ static shardplan_status run_search(sp_search *search, shardplan_error **error)
                        "%s: the tables need at least %" PRId64 " shards; allowed: at most %" PRId64,
                        plan->source ? plan->source : "plan", search->tally.shards,
                        (int64_t)SP_MAX_SHARDS);
-    const shardplan_status status = find_plan(search, error);
+    const shardplan_status status = find_plan(search, previous, error);
     for (size_t i = 0; i < search->count && status == SHARDPLAN_OK; i++) {
         if (!sp_write_directive(plan, &search->items[i].placement, search->items[i].table))
             return sp_out_of_memory(error, "the search");
@@ -282,7 +286,7 @@ shardplan_status sp_search_within_limits(shardplan_plan *plan, const sp_search_t
     model.hardware.memory_bytes = 0;
     sp_search search = {.work = terms->work};
     const shardplan_status status = create_search(&search, plan, &model)
-                                        ? run_search(&search, error)
+                                        ? run_search(&search, terms->previous, error)
                                         : sp_out_of_memory(error, "the search");
     destroy_search(&search);
     return status;

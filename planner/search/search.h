@@ -5,6 +5,7 @@
 
 typedef struct {
     sp_hardware hardware;
+    const shardplan_plan *previous; /* from which to move few bytes; or NULL */
     bool allow_overflow; /* where the tables do not fit, the limits are raised until they do */
     int64_t work;        /* counts as done, so that a test need not wait for the search to hurry */
 } sp_search_terms;

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "planner/cost/tally.h"
+#include "planner/cost/transfer.h"
 
 /* A way to cut a table, not yet on any ranks. */
 typedef struct {
@@ -19,6 +20,14 @@ typedef struct {
     unsigned extras;
 } sp_option;
 
+/* Where an earlier plan had a table. */
+typedef struct {
+    sp_grid grid; /* clipped or stretched to the table's size, but on that plan's ranks */
+    sp_holdings held;
+    bool can_stay; /* its ranks are still there, and its type is allowed */
+    sp_placement stay;
+} sp_home;
+
 /* An auto table. */
 typedef struct {
     sp_table *table;
@@ -31,6 +40,7 @@ typedef struct {
     bool is_placed;
     sp_placement placement;
     sp_placement kept; /* from the best pass so far */
+    sp_home *home;     /* or NULL */
 } sp_item;
 
 /* How one pass weighs a placement. */
@@ -39,6 +49,7 @@ typedef struct {
     double byte_weight;              /* 1 / mean_room */
     double ceiling[SP_SHARD_STAGES]; /* a rank's time up to this does not lengthen the step */
     double byte_seconds;             /* the price of memory */
+    double move_seconds;             /* the price of a byte that leaves its home */
     double margin;                   /* bytes that a placement tries to leave on each rank */
     double noise;                    /* blurs the choice of ranks, by this part of a cell */
     unsigned free_extras;            /* taken as paid for already */
@@ -56,9 +67,10 @@ typedef struct {
     sp_tally tally;
     sp_item *items;
     size_t count;
-    double mean_room;     /* of a rank, before any item; without limits, what they will take */
-    double spare_bytes;   /* of the mean rank, if each item takes its least */
-    double least_seconds; /* of a step, if each item could be spread evenly at no cost */
+    double mean_room;      /* of a rank, before any item; without limits, what they will take */
+    double spare_bytes;    /* of the mean rank, if each item takes its least */
+    double least_seconds;  /* of a step, if each item could be spread evenly at no cost */
+    double enough_seconds; /* a step as quick as this ends the local moves */
     sp_policy policy;
     uint64_t draws;
     int64_t work; /* counts what the search has looked at, in place of a clock */
@@ -70,6 +82,7 @@ typedef struct {
     sp_candidate *candidates, *selection, *hosts;
     double *loads;
     int64_t *limits;
+    double *held_shares, *held_middles; /* by rank, of the item that is being placed; from 0 to 1 */
 } sp_search;
 
 /* The work of pricing a cell of one feature, where weighing a rank is 1. */
@@ -93,6 +106,8 @@ double sp_smallest_piece(const shardplan_plan *plan, const sp_table *table, shar
 
 /* candidates.c: puts the option's cells on the best ranks, in search->grid, chunked. */
 void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *option);
+/* The best first. */
+void sp_sort_candidates(sp_search *search, sp_candidate *candidates, int count);
 /* How loaded a rank is, as a number of such cells. */
 double sp_relative_load(const sp_search *search, const sp_priced_shard *cell, int rank);
 
@@ -106,6 +121,10 @@ void sp_place(sp_search *search, sp_item *item);
 void sp_place_whole(sp_search *search, sp_item *item, int rank);
 /* Counts item->placement in the tally, or takes it out and keeps the item's least free instead. */
 void sp_set_placed(sp_search *search, sp_item *item, bool is_placed);
+/* Makes a copy of `placement` the item's, in place of any other. */
+void sp_adopt(sp_search *search, sp_item *item, const sp_placement *placement);
+/* Copies every item's placement to its `kept`. */
+void sp_keep_placements(sp_search *search);
 /* From 0 up to 1. */
 double sp_chance(sp_search *search);
 
@@ -113,6 +132,16 @@ double sp_chance(sp_search *search);
  * shorten the step. */
 double sp_repair(sp_search *search, int64_t work);
 void sp_improve(sp_search *search, int64_t work);
+
+/* home.c: with a fresh plan placed, which overflows by that much, places the items near where
+ * `previous` has them. Gives the overflow that is left. */
+double sp_stay_near(sp_search *search, const shardplan_plan *previous, double overflow,
+                    int64_t work);
+void sp_home_destroy(sp_home *home);
+/* Fills the search's held_shares and held_middles. */
+void sp_find_holders(sp_search *search, const sp_item *item);
+/* Orders the ranks of the one-way cut in search->grid so that they keep what they hold. */
+void sp_order_by_home(sp_search *search);
 
 /* packing.c: tries every packing of the tables that must stay whole, and places them if one fits.
  * No item may be placed yet. */

@@ -273,7 +273,11 @@ static void each_allocation_may_fail(void **state)
     (void)state;
     shardplan_builder *builder =
         builder_of("cpu", "{\"type\": \"auto\", \"allow\": [\"row_wise\"]}");
+    shardplan_plan *previous = plan_of("cpu", "{\"type\": \"table_row_wise\", \"host_index\": 1}");
+    shardplan_builder_set_previous(builder, previous);
+    shardplan_plan_destroy(previous);
     fail_each_allocation(builder);
+    shardplan_builder_set_previous(builder, NULL);
     const shardplan_topology too_small = {sizeof too_small, .memory_per_rank = (int64_t[]){4096},
                                           .memory_count = 1};
     shardplan_builder_set_topology(builder, &too_small);
