@@ -114,8 +114,8 @@ shardplan_status shardplan_mesh_create(shardplan_runtime *runtime, int axes, con
     shardplan_error *local = NULL;
     shardplan_mesh *mesh = SP_NEW(shardplan_mesh, 1);
     if (mesh)
-        *mesh = (shardplan_mesh){.runtime = runtime, .number = runtime->handles_created};
-    runtime->handles_created++;
+        *mesh = (shardplan_mesh){.runtime = runtime};
+    runtime->handles += mesh != NULL;
     status = mesh ? set_up(mesh, axes, sizes, ranks, &local) : sp_out_of_memory(&local, "a mesh");
 
     bool in_rank_order = true;
@@ -127,13 +127,15 @@ shardplan_status shardplan_mesh_create(shardplan_runtime *runtime, int axes, con
         }
     }
     status = sp_comm_agree(runtime->comm, &intent, status, local, error);
+    if (mesh && status == SHARDPLAN_OK)
+        mesh->number = sp_comm_number(runtime->comm);
     for (unsigned set = 1; mesh && status == SHARDPLAN_OK && set < 1U << axes; set++)
         status = connect_group(mesh, set, in_rank_order, error);
-    if (status == SHARDPLAN_OK)
+    if (sp_runtime_note(runtime, status) == SHARDPLAN_OK)
         *out = mesh;
     else
         shardplan_mesh_destroy(mesh);
-    return sp_runtime_note(runtime, status);
+    return status;
 }
 
 void shardplan_mesh_destroy(shardplan_mesh *mesh)
@@ -149,6 +151,7 @@ void shardplan_mesh_destroy(shardplan_mesh *mesh)
     sp_buffer_release(&mesh->runtime->budget, &mesh->memory);
     sp_schedule_destroy(&mesh->schedule);
     free(mesh->spans);
+    sp_runtime_drop_handle(mesh->runtime, mesh->number);
     free(mesh);
 }
 
@@ -163,7 +166,7 @@ shardplan_status sp_mesh_check(const shardplan_mesh *mesh, const char *call,
 shardplan_status sp_mesh_agree(shardplan_mesh *mesh, sp_intent intent, shardplan_status status,
                                shardplan_error *local, shardplan_error **error)
 {
-    intent.detail = sp_random_at(intent.detail, mesh->number);
+    intent.object = mesh->number;
     return sp_runtime_note(mesh->runtime,
                            sp_comm_agree(mesh->runtime->comm, &intent, status, local, error));
 }

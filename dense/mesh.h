@@ -23,7 +23,7 @@ typedef struct {
 
 struct shardplan_mesh {
     shardplan_runtime *runtime;
-    uint64_t number; /* among the runtime's handles */
+    uint64_t number;
     sp_position position;
     sp_group groups[1 << SHARDPLAN_MAX_MESH_AXES]; /* by their axes, a bit each */
     const sp_dense_ops *kernels;

@@ -24,14 +24,16 @@ static void check_turn(const shardplan_step *step, double scale, shardplan_error
 static shardplan_status backward(shardplan_step *step, const shardplan_matrices *gradients,
                                  double scale, shardplan_error *local, shardplan_error **error)
 {
-    sp_intent intent = {.call = "shardplan_backward",
-                        .mismatch = "they must pass the same step and gradient_scale, and have set "
-                                    "the same learning rates"};
+    sp_intent intent = {
+        .call = "shardplan_backward",
+        .mismatch = "they must pass the same gradient_scale, and have set the same learning rates"};
     check_turn(step, scale, &local);
     if (!local) {
         sp_bind_outputs(&step->outputs, gradients, true, &local);
         intent.detail = sp_set_rules(&step->update, scale);
     }
+    if (!local)
+        sp_spread_gradients(&step->pooling);
     shardplan_status status = sp_step_agree(step, intent, local, error);
     bool weight_gradients = false;
     if (status == SHARDPLAN_OK)
@@ -39,7 +41,7 @@ static shardplan_status backward(shardplan_step *step, const shardplan_matrices 
     if (status != SHARDPLAN_OK)
         return status;
 
-    step->awaits_backward = false;
+    step->awaits_backward = step->is_being_read = false;
     status = sp_return_gradients(&step->pooling, error);
     if (status == SHARDPLAN_OK && weight_gradients) /* while the rows are as forward saw them */
         status = sp_run_weight_gradients(&step->weight_gradients, error);

@@ -1,13 +1,6 @@
 #include "embedding/context.h"
 
-#include <time.h>
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-}
+#include "base/clock.h"
 
 shardplan_status sp_reserve_workspace(sp_context *step, size_t bytes, shardplan_error **error)
 {
@@ -21,7 +14,7 @@ shardplan_status sp_reserve_workspace(sp_context *step, size_t bytes, shardplan_
 void sp_start_timing(sp_context *step, bool timing)
 {
     step->timing = timing;
-    step->stage_start = timing ? now() : 0;
+    step->stage_start = timing ? sp_seconds() : 0;
 }
 
 void sp_end_stage(sp_context *step, sp_stage stage)
@@ -29,7 +22,7 @@ void sp_end_stage(sp_context *step, sp_stage stage)
     if (!step->timing)
         return;
     (void)step->ops->wait(step->queue, NULL); /* the call's end reports a failure */
-    const double time = now();
+    const double time = sp_seconds();
     step->stages[stage].seconds += time - step->stage_start;
     step->stage_start = time;
 }
@@ -45,18 +38,14 @@ void sp_count_sent(sp_context *step, sp_stage stage, const sp_span *sent)
 }
 
 shardplan_status sp_send(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
-                         shardplan_error **error)
+                         sp_signal signal, shardplan_error **error)
 {
+    sp_exchanges *all = &step->exchanges;
     sp_count_sent(step, stage, buffer->outgoing);
-    return sp_exchanges_run(&step->exchanges, step->queue, buffer->outgoing, buffer->incoming,
-                            error);
-}
-
-shardplan_status sp_send_back(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
-                              shardplan_error **error)
-{
-    const sp_all_to_all reversed = {.outgoing = buffer->incoming, .incoming = buffer->outgoing};
-    return sp_send(step, stage, &reversed, error);
+    if (signal == SP_HAND_OVER &&
+        sp_window_hand_over(&all->window, buffer->outgoing, buffer->incoming, error))
+        return SHARDPLAN_TRANSPORT_ERROR;
+    return sp_exchanges_run(all, step->queue, buffer->outgoing, buffer->incoming, error);
 }
 
 bool sp_has_every_feature(const sp_context *step, const char *what, const void *features,

@@ -65,11 +65,16 @@ void sp_start_timing(sp_context *step, bool timing);
 void sp_end_stage(sp_context *step, sp_stage stage);
 void sp_count_sent(sp_context *step, sp_stage stage, const sp_span *sent);
 
-/* Sends a buffer's segments, or sends them back. */
+/* Sends a buffer's segments. Neighbours need no word if the ranks have agreed since they were
+ * written. */
+typedef enum { SP_AGREED, SP_HAND_OVER } sp_signal;
 shardplan_status sp_send(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
-                         shardplan_error **error);
-shardplan_status sp_send_back(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
-                              shardplan_error **error);
+                         sp_signal signal, shardplan_error **error);
+
+static inline sp_all_to_all sp_reversed(const sp_all_to_all *buffer)
+{
+    return (sp_all_to_all){.outgoing = buffer->incoming, .incoming = buffer->outgoing};
+}
 
 #define SP_FEATURE_FAULT(step, feature, error, format, ...)                                        \
     sp_add_fault(error, SHARDPLAN_INVALID, "feature \"%s\" on rank %d: " format,                   \

@@ -1,7 +1,8 @@
 libruntime_la_SOURCES += \
 	embedding/backward.c embedding/context.c embedding/context.h embedding/forward.c \
 	embedding/inputs.c embedding/inputs.h embedding/lists.c embedding/lists.h \
-	embedding/outputs.c embedding/outputs.h embedding/pooling.c embedding/pooling.h \
+	embedding/outputs.c embedding/outputs.h embedding/overlap.c embedding/overlap.h \
+	embedding/pooling.c embedding/pooling.h \
 	embedding/renorm.c embedding/renorm.h embedding/replicas.c embedding/replicas.h \
 	embedding/route.c embedding/row_updates.c embedding/row_updates.h embedding/step.c \
 	embedding/step.h embedding/update.c embedding/update.h embedding/weight_gradients.c \

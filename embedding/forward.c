@@ -3,18 +3,29 @@
 static shardplan_status forward(shardplan_step *step, const shardplan_matrices *outputs,
                                 shardplan_error *local, shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_forward",
-                              .mismatch = "they must pass the same step"};
+    const sp_intent intent = {.call = "shardplan_forward"};
     if (!step->routed)
         sp_add_fault(&local, SHARDPLAN_INVALID,
                      "shardplan_forward: the step has no batch; call shardplan_route first");
     if (!local)
         sp_bind_outputs(&step->outputs, outputs, false, &local);
+    /* Pooling changes nothing that others see, so the ranks agree once it is done, in place of a
+     * signal. max_norm does, as does writing over bags that are still being read. */
+    if (step->context.layout->renorms || step->is_being_read) {
+        const sp_intent early = {.call = intent.call, .detail = 1};
+        shardplan_status status = sp_step_agree(step, early, local, error);
+        if (status == SHARDPLAN_OK)
+            status = sp_run_row_updates(&step->renorms, SP_STAGE_RENORM, error);
+        if (status != SHARDPLAN_OK)
+            return status;
+        local = NULL;
+    }
+    if (!local)
+        sp_pool_bags(&step->pooling);
     shardplan_status status = sp_step_agree(step, intent, local, error);
+    step->is_being_read |= status == SHARDPLAN_OK;
     if (status == SHARDPLAN_OK)
-        status = sp_run_row_updates(&step->renorms, SP_STAGE_RENORM, error);
-    if (status == SHARDPLAN_OK)
-        status = sp_pool_bags(&step->pooling, error);
+        status = sp_deliver_bags(&step->pooling, error);
     if (status == SHARDPLAN_OK)
         step->awaits_backward = step->context.training;
     return status;

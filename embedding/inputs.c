@@ -175,10 +175,14 @@ static void report_fault(sp_inputs *inputs, size_t f, const shardplan_inputs *th
     else
         SP_FEATURE_FAULT(step, f, error,
                          "ids[%" PRId64 "], in bag %" PRId64 ", is %" PRId64
-                         "; allowed in table \"%s\": 0 to %" PRId64,
+                         "; allowed in table \"%s\": 0 to %" PRId64 "%s",
                          input.first_id + checked->place,
                          first_bag + bag_of(step, job, checked->place), checked->value,
-                         step->layout->features[f].table->table->name, job->rows - 1);
+                         step->layout->features[f].table->table->name, job->rows - 1,
+                         checked->value < 0 && checked->value + job->rows == job->padding
+                             ? "; a negative padding_idx counts from the end, so that -1 names the "
+                               "last row: pad with that row's own number"
+                             : "");
 }
 
 /* Gives the bytes of the own lists, which follow the offsets. */

@@ -86,20 +86,19 @@ void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host)
     }
 }
 
-shardplan_status sp_exchange_headers(sp_lists *lists, shardplan_error **error)
+void sp_post_headers(sp_lists *lists)
 {
-    sp_context *step = lists->step;
-    sp_all_to_all *buffer = &lists->header_buffer;
-    for (int rank = 0; rank < step->plan->world_size; rank++)
-        buffer->outgoing[rank].bytes = 0;
+    for (int rank = 0; rank < lists->step->plan->world_size; rank++)
+        lists->header_buffer.outgoing[rank].bytes = 0;
     post_headers(lists);
-    sp_count_sent(step, SP_STAGE_EXCHANGE_IDS, buffer->outgoing);
-    const shardplan_status status =
-        sp_comm_all_to_all(step->runtime->comm, buffer->outgoing, buffer->incoming, error);
-    for (int rank = 0; rank < step->plan->world_size; rank++)
-        buffer->incoming[rank].bytes = 0;
+    sp_count_sent(lists->step, SP_STAGE_EXCHANGE_IDS, lists->header_buffer.outgoing);
+}
+
+void sp_collect_headers(sp_lists *lists)
+{
+    for (int rank = 0; rank < lists->step->plan->world_size; rank++)
+        lists->header_buffer.incoming[rank].bytes = 0;
     collect_headers(lists);
-    return status;
 }
 
 /* Appends a list's arrays to one side of the buffer. */
@@ -197,14 +196,10 @@ void sp_lay_out_lists(sp_lists *lists)
     }
 }
 
-shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error)
+void sp_write_lists(sp_lists *lists)
 {
     sp_context *step = lists->step;
     step->ops->bucketize(step->queue, lists->inputs->features, step->plan->feature_count,
                          lists->sent, step->layout->lists);
     step->ops->copy(step->queue, lists->copies.jobs, lists->copies.count);
-    sp_end_stage(step, SP_STAGE_ROUTE);
-    const shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_IDS, &lists->ids, error);
-    sp_end_stage(step, SP_STAGE_EXCHANGE_IDS);
-    return status;
 }

@@ -22,9 +22,11 @@ typedef struct {
 } sp_lists;
 
 void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host);
-shardplan_status sp_exchange_headers(sp_lists *lists, shardplan_error **error);
+/* Before and after the exchange of the header buffer. */
+void sp_post_headers(sp_lists *lists);
+void sp_collect_headers(sp_lists *lists);
 void sp_lay_out_lists(sp_lists *lists);
-shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error);
+void sp_write_lists(sp_lists *lists);
 
 static inline sp_list *sp_received_list(const sp_lists *lists, size_t feature,
                                         const sp_local_cell *cell, int sender)

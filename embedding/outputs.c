@@ -13,6 +13,7 @@ void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *hos
     outputs->inputs = inputs;
     outputs->matrices = SP_TAKE(host, shardplan_matrix, step->plan->feature_count);
     outputs->bindings = SP_TAKE(host, sp_output_binding, bands);
+    outputs->extents = SP_TAKE(host, sp_extent, step->plan->feature_count);
 }
 
 static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
@@ -32,12 +33,42 @@ static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
         SP_FEATURE_FAULT(step, f, error,
                          "its %s has row_stride %" PRId64 "; allowed: 0, or %" PRId64 " or more",
                          what, matrix->row_stride, width);
+    else if (sp_multiply(sp_output_rows(job), matrix->row_stride) > PTRDIFF_MAX / 8)
+        SP_FEATURE_FAULT(step, f, error, "its %s has row_stride %" PRId64 ", which no memory holds",
+                         what, matrix->row_stride);
     else if (backward && matrix->weights_grad && !job->weights && job->checked.count > 0)
         SP_FEATURE_FAULT(step, f, error, "%s", "weights_grad is set, but its input had no weights");
     else if (sp_output_rows(job) > 0)
         sp_check_memory(step, f, what, matrix->data, &known[0], error);
     if (backward && job->weights && job->checked.count > 0)
         sp_check_memory(step, f, "weights_grad", matrix->weights_grad, &known[1], error);
+}
+
+/* Of what the call writes: outputs, or the gradients of per-id weights. */
+static void check_overlaps(const sp_outputs *outputs, bool backward, shardplan_error **error)
+{
+    const sp_context *step = outputs->inputs->step;
+    size_t count = 0, pair[2];
+    for (size_t f = 0; f < step->plan->feature_count; f++) {
+        const shardplan_matrix *matrix = &outputs->matrices[f];
+        const sp_feature_job *job = &outputs->inputs->features[f];
+        const size_t width = (size_t)step->layout->features[f].table->table->columns;
+        const size_t id_bytes = job->checked.count * sizeof(float);
+        if (!backward && sp_output_rows(job) > 0)
+            outputs->extents[count++] =
+                (sp_extent){(uintptr_t)matrix->data, width * sizeof(float),
+                            (size_t)matrix->row_stride * sizeof(float), sp_output_rows(job), f};
+        else if (backward && matrix->weights_grad && id_bytes > 0)
+            outputs->extents[count++] = (sp_extent){
+                (uintptr_t)(matrix->weights_grad + job->checked.first), id_bytes, id_bytes, 1, f};
+    }
+    if (sp_find_overlap(outputs->extents, count, pair))
+        SP_FEATURE_FAULT(step, pair[1], error, "its %s overlaps that of feature \"%s\"; %s",
+                         backward ? "weights_grad" : "output", step->plan->feature_names[pair[0]],
+                         backward
+                             ? "give each its own"
+                             : "features that lie side by side need the whole matrix's width as "
+                               "their row_stride");
 }
 
 void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
@@ -60,6 +91,8 @@ void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool
             matrix->row_stride = step->layout->features[f].table->table->columns;
         check_matrix(outputs, f, backward, known, error);
     }
+    if (!*error)
+        check_overlaps(outputs, backward, error);
     for (size_t i = 0; i < outputs->binding_count && !*error; i++) {
         const sp_output_binding *binding = &outputs->bindings[i];
         const shardplan_matrix *matrix = &outputs->matrices[binding->feature];

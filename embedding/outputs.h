@@ -3,6 +3,7 @@
 #define SP_EMBEDDING_OUTPUTS_H
 
 #include "embedding/inputs.h"
+#include "embedding/overlap.h"
 
 /* A job's matrix that is a column band of a feature's. */
 typedef struct {
@@ -16,6 +17,7 @@ typedef struct {
     shardplan_matrix *matrices; /* as last given */
     sp_output_binding *bindings;
     size_t binding_count;
+    sp_extent *extents; /* scratch, one per feature */
 } sp_outputs;
 
 void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *host);

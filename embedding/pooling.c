@@ -255,17 +255,30 @@ static void merge(const sp_context *step, const sp_merges *merges, bool backward
                                                         merges->parts, merges->part_count);
 }
 
-shardplan_status sp_pool_bags(sp_pooling *pooling, shardplan_error **error)
+void sp_pool_bags(sp_pooling *pooling)
 {
     sp_context *step = pooling->step;
     set_padding(pooling, false);
     step->ops->pool(step->queue, pooling->lookups, step->layout->lookups);
     sp_end_stage(step, SP_STAGE_POOL);
-    shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_BAGS, &pooling->relayed_bags, error);
+}
+
+/* Relays write their sums after the ranks have agreed. */
+static sp_signal signal_after_relays(const sp_context *step)
+{
+    return step->plan->local_size < step->plan->world_size ? SP_HAND_OVER : SP_AGREED;
+}
+
+shardplan_status sp_deliver_bags(sp_pooling *pooling, shardplan_error **error)
+{
+    sp_context *step = pooling->step;
+    shardplan_status status =
+        sp_send(step, SP_STAGE_EXCHANGE_BAGS, &pooling->relayed_bags, SP_AGREED, error);
     if (status != SHARDPLAN_OK)
         return status;
     merge(step, &pooling->relays, false);
-    status = sp_send(step, SP_STAGE_EXCHANGE_BAGS, &pooling->bags, error);
+    status =
+        sp_send(step, SP_STAGE_EXCHANGE_BAGS, &pooling->bags, signal_after_relays(step), error);
     if (status != SHARDPLAN_OK)
         return status;
     sp_end_stage(step, SP_STAGE_EXCHANGE_BAGS);
@@ -274,18 +287,23 @@ shardplan_status sp_pool_bags(sp_pooling *pooling, shardplan_error **error)
     return SHARDPLAN_OK;
 }
 
+void sp_spread_gradients(sp_pooling *pooling)
+{
+    set_padding(pooling, true);
+    merge(pooling->step, &pooling->combines, true);
+    sp_end_stage(pooling->step, SP_STAGE_SPREAD);
+}
+
 shardplan_status sp_return_gradients(sp_pooling *pooling, shardplan_error **error)
 {
     sp_context *step = pooling->step;
-    set_padding(pooling, true);
-    merge(step, &pooling->combines, true);
-    sp_end_stage(step, SP_STAGE_SPREAD);
-    shardplan_status status =
-        sp_send_back(step, SP_STAGE_EXCHANGE_GRADIENTS, &pooling->bags, error);
+    const sp_all_to_all bags = sp_reversed(&pooling->bags);
+    const sp_all_to_all relayed = sp_reversed(&pooling->relayed_bags);
+    shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_GRADIENTS, &bags, SP_AGREED, error);
     if (status != SHARDPLAN_OK)
         return status;
     merge(step, &pooling->relays, true);
-    status = sp_send_back(step, SP_STAGE_EXCHANGE_GRADIENTS, &pooling->relayed_bags, error);
+    status = sp_send(step, SP_STAGE_EXCHANGE_GRADIENTS, &relayed, signal_after_relays(step), error);
     sp_end_stage(step, SP_STAGE_EXCHANGE_GRADIENTS);
     return status;
 }

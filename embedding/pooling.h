@@ -26,7 +26,10 @@ typedef struct {
 void sp_pooling_init(sp_pooling *pooling, const sp_lists *lists, sp_outputs *outputs,
                      sp_arena *host);
 void sp_lay_out_pooling(sp_pooling *pooling);
-shardplan_status sp_pool_bags(sp_pooling *pooling, shardplan_error **error);
+/* The ranks agree between these two, and between the next two. */
+void sp_pool_bags(sp_pooling *pooling);
+shardplan_status sp_deliver_bags(sp_pooling *pooling, shardplan_error **error);
+void sp_spread_gradients(sp_pooling *pooling);
 /* Afterwards each lookup's matrix holds its gradients. */
 shardplan_status sp_return_gradients(sp_pooling *pooling, shardplan_error **error);
 

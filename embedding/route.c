@@ -45,28 +45,36 @@ static void prepare(shardplan_step *step, shardplan_error **error)
 static shardplan_status route(shardplan_step *step, const shardplan_inputs *inputs, bool training,
                               shardplan_error *local, shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_route",
-                              .detail = training,
-                              .mismatch = "they must pass the same step, and agree on training"};
-    step->routed = step->awaits_backward = false;
-    step->context.training = training && step->context.layout->trains;
-    memset(step->context.stages, 0, sizeof step->context.stages);
+    sp_context *context = &step->context;
+    sp_intent intent = {.call = "shardplan_route",
+                        .detail = training,
+                        .mismatch = "they must agree on training",
+                        .send = step->lists.header_buffer.outgoing,
+                        .receive = step->lists.header_buffer.incoming};
+    step->routed = step->awaits_backward = step->is_being_read = false;
+    context->training = training && context->layout->trains;
+    memset(context->stages, 0, sizeof context->stages);
     if (!local)
         sp_check_inputs(&step->inputs, inputs, &local);
-    sp_end_stage(&step->context, SP_STAGE_CHECK);
+    sp_end_stage(context, SP_STAGE_CHECK);
+    if (!local)
+        sp_post_headers(&step->lists);
     shardplan_status status = sp_step_agree(step, intent, local, error);
-    if (status == SHARDPLAN_OK)
-        status = sp_exchange_headers(&step->lists, error);
     if (status != SHARDPLAN_OK)
         return status;
-    sp_end_stage(&step->context, SP_STAGE_EXCHANGE_IDS);
+    sp_collect_headers(&step->lists);
+    sp_end_stage(context, SP_STAGE_EXCHANGE_IDS);
 
     local = NULL;
     prepare(step, &local);
+    if (!local)
+        sp_write_lists(&step->lists);
+    sp_end_stage(context, SP_STAGE_ROUTE);
+    intent.send = intent.receive = NULL;
     status = sp_step_agree(step, intent, local, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    status = sp_send_lists(&step->lists, error);
+    if (status == SHARDPLAN_OK)
+        status = sp_send(context, SP_STAGE_EXCHANGE_IDS, &step->lists.ids, SP_AGREED, error);
+    sp_end_stage(context, SP_STAGE_EXCHANGE_IDS);
     step->routed = status == SHARDPLAN_OK;
     return status;
 }

@@ -101,7 +101,7 @@ shardplan_status sp_run_row_updates(const sp_row_updates *updates, sp_stage stag
                      updates->lookup_count, false);
     if (sums->count > 0) {
         ops->copy(step->queue, updates->sends.jobs, updates->sends.count);
-        status = sp_send(step, stage, &updates->row_sums, error);
+        status = sp_send(step, stage, &updates->row_sums, SP_HAND_OVER, error);
         if (status != SHARDPLAN_OK)
             return status;
         ops->reduce(step->queue, sums->jobs, sums->count, sums->arrays, sums->array_count);

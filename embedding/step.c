@@ -4,7 +4,6 @@
 #include "embedding/step.h"
 
 #include "base/alloc.h"
-#include "base/random.h"
 #include "base/sized.h"
 
 static size_t take_arrays(shardplan_step *step, void *memory)
@@ -58,16 +57,17 @@ shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_ste
                                              .plan = runtime->plan,
                                              .layout = runtime->layout,
                                              .ops = runtime->device->ops,
-                                             .rank = runtime->rank},
-                                 .serial = runtime->handles_created};
-    runtime->handles_created++;
+                                             .rank = runtime->rank}};
+    runtime->handles += step != NULL;
     status = step ? set_up(step, &local) : sp_out_of_memory(&local, "a step");
     const sp_intent intent = {.call = __func__};
     status = sp_runtime_note(runtime, sp_comm_agree(runtime->comm, &intent, status, local, error));
-    if (status == SHARDPLAN_OK)
+    if (status == SHARDPLAN_OK && step) {
+        step->number = sp_comm_number(runtime->comm);
         *out = step;
-    else
+    } else {
         shardplan_step_destroy(step);
+    }
     return status;
 }
 
@@ -88,6 +88,7 @@ void shardplan_step_destroy(shardplan_step *step)
     sp_step_release_buffers(step);
     sp_budget_refund(&step->context.runtime->budget, (int64_t)step->host_memory.bytes);
     free(step->host_memory.data);
+    sp_runtime_drop_handle(step->context.runtime, step->number);
     free(step);
 }
 
@@ -102,7 +103,8 @@ shardplan_status sp_step_begin(shardplan_step *step, const char *name, const sha
                                shardplan_call *call, shardplan_error **local,
                                shardplan_error **error)
 {
-    if (!step || step->context.runtime->broken == SHARDPLAN_TRANSPORT_ERROR)
+    if (!step || step->context.runtime->is_destroyed ||
+        step->context.runtime->broken == SHARDPLAN_TRANSPORT_ERROR)
         return sp_runtime_check(step ? step->context.runtime : NULL, name, error);
     /* A device may fail after the ranks last agreed, so the others still have to hear of it. */
     (void)sp_runtime_check(step->context.runtime, name, local);
@@ -122,7 +124,7 @@ shardplan_status sp_step_end(shardplan_step *step, shardplan_status status, shar
 shardplan_status sp_step_agree(shardplan_step *step, sp_intent intent, shardplan_error *local,
                                shardplan_error **error)
 {
-    intent.detail = sp_random_at(intent.detail, step->serial);
+    intent.object = step->number;
     return sp_comm_agree(step->context.runtime->comm, &intent, shardplan_error_status(local), local,
                          error);
 }

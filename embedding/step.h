@@ -21,8 +21,9 @@ struct shardplan_step {
     sp_update update;
 
     sp_queue_link link;
-    uint64_t serial;
+    uint64_t number;
     bool routed, awaits_backward;
+    bool is_being_read;   /* by neighbours, perhaps: the ranks last agreed within its forward */
     bool has_old_buffers; /* sized for an earlier batch */
     sp_buffer buffer;     /* under the context's scratch */
     sp_span host_memory;

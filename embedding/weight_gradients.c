@@ -92,7 +92,7 @@ shardplan_status sp_run_weight_gradients(sp_weight_gradients *stage, shardplan_e
     const sp_reductions *sums = &stage->sums;
     step->ops->weight_gradients(step->queue, stage->pooling->lookups, step->layout->lookups);
     const shardplan_status status =
-        sp_send(step, SP_STAGE_WEIGHT_GRADIENTS, &stage->answers, error);
+        sp_send(step, SP_STAGE_WEIGHT_GRADIENTS, &stage->answers, SP_HAND_OVER, error);
     if (status == SHARDPLAN_OK)
         step->ops->reduce(step->queue, sums->jobs, sums->count, sums->arrays, sums->array_count);
     sp_end_stage(step, SP_STAGE_WEIGHT_GRADIENTS);

@@ -7,10 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Of one size, whatever the call. */
 typedef struct {
-    uint64_t detail;
+    uint64_t detail, objects[2];
     shardplan_status status;
-    char call[52];
+    char call[36];
+    char message[SP_GATHERED_BYTES - 64]; /* of the intent's all-to-all, if it fits */
 } vote;
 
 /* In pieces, so that a rank that is short of memory still takes part. */
@@ -55,12 +57,14 @@ static shardplan_status report_details(shardplan_comm *comm, const sp_intent *in
 static shardplan_status count_votes(shardplan_comm *comm, const sp_intent *intent, const vote *all,
                                     const shardplan_error *local, shardplan_error **error)
 {
-    int other_call = 0, other_detail = 0;
+    int other_call = 0, other_object = 0, other_detail = 0;
     for (int rank = 0; rank < comm->size; rank++) {
         if (all[rank].status != SHARDPLAN_OK)
             return share_faults(comm, rank, all[rank].status, local, error);
         if (!other_call && strcmp(all[rank].call, all[0].call) != 0)
             other_call = rank;
+        if (!other_object && memcmp(all[rank].objects, all[0].objects, sizeof all->objects) != 0)
+            other_object = rank;
         if (!other_detail && all[rank].detail != all[0].detail)
             other_detail = rank;
     }
@@ -69,7 +73,57 @@ static shardplan_status count_votes(shardplan_comm *comm, const sp_intent *inten
                        "rank 0 called %s while rank %d called %s; every rank must make the same "
                        "calls in the same order",
                        all[0].call, other_call, all[other_call].call);
+    if (other_object)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "the ranks differ: rank 0 called %s on one %s while rank %d called %s on "
+                       "another; every rank must use its objects in the same order",
+                       all[0].call,
+                       all[0].objects[0] == all[other_object].objects[0] ? "handle" : "runtime",
+                       other_object, all[0].call);
     return other_detail ? report_details(comm, intent, other_detail, error) : SHARDPLAN_OK;
+}
+
+static bool rides_along(sp_span span)
+{
+    return span.bytes <= sizeof((vote *)NULL)->message;
+}
+
+static const vote *gather_votes(shardplan_comm *comm, const sp_intent *intent,
+                                shardplan_status status, shardplan_error **error)
+{
+    sp_link *link = comm->link;
+    link->call = intent->call;
+    if (link->agreements == 0 && sp_comm_share_memory(comm, error) != SHARDPLAN_OK)
+        return NULL;
+    link->agreements += comm->size == link->callbacks.ranks;
+    link->objects[0] = comm->number;
+    link->objects[1] = intent->object;
+    vote *all = link->scratch.data, *own = all + comm->size;
+    *own = (vote){intent->detail, {comm->number, intent->object}, status, "", ""};
+    memcpy(own->call, intent->call, strnlen(intent->call, sizeof own->call - 1));
+    for (int rank = 0; rank < comm->size; rank++) {
+        const sp_span send = intent->send && !status ? intent->send[rank] : (sp_span){0};
+        memmove(&own[rank], own, offsetof(vote, message));
+        if (send.bytes > 0 && rides_along(send))
+            memcpy(own[rank].message, send.data, send.bytes);
+        sp_comm_post(comm, rank, (sp_span){&own[rank], sizeof *own},
+                     (sp_span){&all[rank], sizeof *all});
+    }
+    return sp_comm_exchange(comm, error) == SHARDPLAN_OK ? all : NULL;
+}
+
+static shardplan_status deliver(shardplan_comm *comm, const sp_intent *intent, const vote *all,
+                                shardplan_error **error)
+{
+    const sp_span none = {0};
+    for (int rank = 0; rank < comm->size; rank++) {
+        const sp_span send = intent->send[rank], receive = intent->receive[rank];
+        if (receive.bytes > 0 && rides_along(receive))
+            memcpy(receive.data, all[rank].message, receive.bytes);
+        sp_comm_post(comm, rank, rides_along(send) ? none : send,
+                     rides_along(receive) ? none : receive);
+    }
+    return sp_comm_exchange(comm, error);
 }
 
 shardplan_status sp_comm_agree(shardplan_comm *comm, const sp_intent *intent,
@@ -78,14 +132,23 @@ shardplan_status sp_comm_agree(shardplan_comm *comm, const sp_intent *intent,
 {
     if (shardplan_comm_size(comm) == 1) {
         sp_error_move(error, local);
+        if (intent->send && status == SHARDPLAN_OK)
+            sp_comm_post(NULL, 0, intent->send[0], intent->receive[0]);
         return status;
     }
-    vote mine = {.detail = intent->detail, .status = status};
-    memcpy(mine.call, intent->call, strnlen(intent->call, sizeof mine.call - 1));
-    const vote *all = sp_comm_gather(comm, &mine, sizeof mine, error);
+    const vote *all = gather_votes(comm, intent, status, error);
     status = all ? count_votes(comm, intent, all, local, error) : SHARDPLAN_TRANSPORT_ERROR;
     shardplan_error_destroy(local);
-    return status;
+    return status == SHARDPLAN_OK && intent->send ? deliver(comm, intent, all, error) : status;
+}
+
+shardplan_status shardplan_comm_all_gather(shardplan_comm *comm, const void *mine, void *all,
+                                           size_t bytes, shardplan_error **error)
+{
+    const sp_intent intent = {
+        .call = __func__, .detail = bytes, .mismatch = "they must pass the same number of bytes"};
+    const shardplan_status status = sp_comm_agree(comm, &intent, SHARDPLAN_OK, NULL, error);
+    return status == SHARDPLAN_OK ? sp_comm_all_gather(comm, mine, all, bytes, error) : status;
 }
 
 shardplan_status shardplan_comm_agree(shardplan_comm *comm, shardplan_status status,

@@ -7,7 +7,7 @@ void sp_exchanges_init(sp_exchanges *all, sp_arena *host, sp_transport *transpor
                        int ranks)
 {
     *all = (sp_exchanges){.transport = transport, .rank = rank, .ranks = ranks};
-    sp_window_init(&all->window, host, transport ? transport->neighbours : NULL, rank);
+    sp_window_init(&all->window, host, transport);
     all->copied = SP_TAKE(host, sp_span, transport ? 2 * ranks : 0);
 }
 
@@ -90,7 +90,5 @@ shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_s
         copied_out[rank] = shared ? (sp_span){0} : send[rank];
         copied_in[rank] = shared ? (sp_span){0} : receive[rank];
     }
-    const shardplan_status status = sp_window_hand_over(&all->window, send, receive, error);
-    return status == SHARDPLAN_OK ? sp_exchanges_copy(all, queue, copied_out, copied_in, error)
-                                  : status;
+    return sp_exchanges_copy(all, queue, copied_out, copied_in, error);
 }

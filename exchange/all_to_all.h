@@ -38,8 +38,9 @@ shardplan_status sp_exchanges_reserve(sp_exchanges *all, sp_arena *memory, size_
                                       sp_budget *budget, shardplan_error **error);
 void sp_exchanges_place(sp_exchanges *all, sp_arena *memory);
 
-/* Moves the two sides of a buffer, in either direction. They may not be written again before the
- * ranks next agree, which each does only once it is done with reading. */
+/* Moves the two sides of a buffer, in either direction, but for what lies in the window: that must
+ * be handed over. They may not be written again before the ranks next agree, which each does only
+ * once it is done with reading. */
 shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_span *send,
                                   const sp_span *receive, shardplan_error **error);
 /* Moves spans of any other device memory. */

@@ -5,6 +5,8 @@
 #include "exchange/agree.h"
 #include "exchange/transport.h"
 
+enum { SP_MAX_THREADS = 4096 };
+
 typedef struct sp_backend sp_backend;
 
 /* Each kind of backend starts its own struct with this one. */

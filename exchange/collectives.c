@@ -1,14 +1,9 @@
 #include "exchange/collectives.h"
 
 #include "base/arithmetic.h"
-#include "base/random.h"
 
-#include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-
-shardplan_status shardplan_comm_all_gather(shardplan_comm *comm, const void *mine, void *all,
-                                           size_t bytes, shardplan_error **error)
+shardplan_status sp_comm_all_gather(shardplan_comm *comm, const void *mine, void *all, size_t bytes,
+                                    shardplan_error **error)
 {
     for (int peer = 0; bytes > 0 && peer < shardplan_comm_size(comm); peer++)
         sp_comm_post(comm, peer, (sp_span){(void *)mine, bytes},
@@ -22,7 +17,7 @@ const void *sp_comm_gather(shardplan_comm *comm, const void *mine, size_t bytes,
     if (!comm)
         return mine;
     void *all = comm->link->scratch.data;
-    return shardplan_comm_all_gather(comm, mine, all, bytes, error) == SHARDPLAN_OK ? all : NULL;
+    return sp_comm_all_gather(comm, mine, all, bytes, error) == SHARDPLAN_OK ? all : NULL;
 }
 
 shardplan_status sp_comm_broadcast(shardplan_comm *comm, void *data, size_t bytes, int root,
@@ -105,6 +100,7 @@ shardplan_status sp_comm_split(shardplan_comm *comm, int color, int rank, shardp
         } else if (all[peer].color == color) {
             group->members[all[peer].rank] = comm->members[peer];
             group->rank = rank;
+            group->number = sp_comm_number(comm);
             group->size++;
         }
     }
@@ -115,13 +111,58 @@ shardplan_status sp_comm_split(shardplan_comm *comm, int color, int rank, shardp
     return status;
 }
 
-uint64_t sp_machine_id(void)
+/* A rank's place among those of its machine; with `rank` past the last, their number. */
+static int place_in_machine(const uint64_t *machines, uint64_t machine, int rank)
 {
-    char name[256] = "", boot[64] = "";
-    (void)gethostname(name, sizeof name - 1);
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    const size_t length = file ? fread(boot, 1, sizeof boot, file) : 0;
-    if (file)
-        (void)fclose(file);
-    return sp_hash(sp_hash(0, name, strlen(name)), boot, length);
+    int place = 0;
+    for (int other = 0; other < rank; other++)
+        place += machine && machines[other] == machine;
+    return place;
+}
+
+/* Both have opened the other's board, or neither keeps it. */
+static shardplan_status meet_neighbours(shardplan_comm *comm, const uint64_t *machines,
+                                        shardplan_error **error)
+{
+    sp_link *link = comm->link;
+    const uint64_t machine = machines[comm->rank];
+    bool *opened = link->scratch.data, *was_opened = opened + comm->size;
+    for (int rank = 0; rank < comm->size; rank++) {
+        opened[rank] = link->board.data && link->neighbours[rank].board.data;
+        sp_comm_post(comm, rank, (sp_span){opened + rank, 1}, (sp_span){was_opened + rank, 1});
+    }
+    const shardplan_status status = sp_comm_exchange(comm, error);
+    for (int rank = 0; rank < comm->size; rank++) {
+        if (status == SHARDPLAN_OK && opened[rank] && was_opened[rank])
+            sp_neighbour_connect(&link->neighbours[rank], link->board.data,
+                                 place_in_machine(machines, machine, comm->rank),
+                                 place_in_machine(machines, machine, rank),
+                                 place_in_machine(machines, machine, comm->size));
+        else
+            sp_shared_unmap(&link->neighbours[rank].board);
+    }
+    return status;
+}
+
+shardplan_status sp_comm_share_memory(shardplan_comm *comm, shardplan_error **error)
+{
+    sp_link *link = comm->link;
+    const uint64_t machine = sp_may_share() ? sp_machine_id() : 0;
+    uint64_t *machines = (uint64_t *)((char *)link->scratch.data + link->scratch.bytes / 2);
+    if (sp_comm_all_gather(comm, &machine, machines, sizeof machine, error) != SHARDPLAN_OK)
+        return SHARDPLAN_TRANSPORT_ERROR;
+    const int ranks = place_in_machine(machines, machine, comm->size);
+    sp_shared_address own = {0};
+    if (ranks > 1)
+        (void)sp_shared_create(sp_board_bytes(ranks), &link->board, &own);
+    const sp_shared_address *all = sp_comm_gather(comm, &own, sizeof own, error);
+    for (int rank = 0; all && rank < comm->size; rank++) {
+        link->neighbours[rank].process = (int)all[rank].process;
+        if (machines[rank] == machine && rank != comm->rank)
+            (void)sp_shared_open(all[rank], &link->neighbours[rank].board);
+    }
+    const shardplan_status status =
+        all ? meet_neighbours(comm, machines, error) : SHARDPLAN_TRANSPORT_ERROR;
+    sp_shared_withdraw(&own);
+    return status;
 }

@@ -6,6 +6,8 @@
 
 typedef enum { SP_REDUCE_SUM, SP_REDUCE_MAX } sp_reduce_op;
 
+shardplan_status sp_comm_all_gather(shardplan_comm *comm, const void *mine, void *all, size_t bytes,
+                                    shardplan_error **error);
 /* Every rank's `bytes`, at most SP_GATHERED_BYTES, in rank order and until the next collective.
  * NULL stands for SHARDPLAN_TRANSPORT_ERROR. */
 const void *sp_comm_gather(shardplan_comm *comm, const void *mine, size_t bytes,
@@ -19,11 +21,11 @@ shardplan_status sp_comm_all_reduce(shardplan_comm *comm, float *values, size_t 
                                     sp_reduce_op op, shardplan_error **error);
 
 /* Ranks of one color form a group, where each has the rank that it names. It allocates, and fails
- * on all ranks or none. */
+ * on all ranks or none. The last agreement gives it its number. */
 shardplan_status sp_comm_split(shardplan_comm *comm, int color, int rank, shardplan_comm **out,
                                shardplan_error **error);
 
-/* The same for all processes of a machine that have its host name. */
-uint64_t sp_machine_id(void);
+/* From now on, ranks that can share memory exchange through that. Once, on a link's first group. */
+shardplan_status sp_comm_share_memory(shardplan_comm *comm, shardplan_error **error);
 
 #endif

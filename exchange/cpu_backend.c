@@ -5,7 +5,9 @@
 #include "kernels/cpu/cpu.h"
 
 #include <omp.h>
+#include <pthread.h>
 #include <sched.h>
+#include <string.h>
 
 static void destroy(sp_backend *backend)
 {
@@ -44,6 +46,42 @@ static shardplan_status share_cores(shardplan_comm *comm, int *threads, shardpla
     return all ? SHARDPLAN_OK : SHARDPLAN_TRANSPORT_ERROR;
 }
 
+static void *start_more_threads(void *count)
+{
+    int *left = count;
+    pthread_t next;
+    if (--*left > 0 && pthread_create(&next, NULL, start_more_threads, left) == 0)
+        pthread_join(next, NULL);
+    return NULL;
+}
+
+static shardplan_status choose_threads(int asked, int *threads, shardplan_error **error)
+{
+    const char *variable = getenv("OMP_NUM_THREADS");
+    if (asked > 0) {
+        *threads = asked;
+    } else if (variable && *variable) {
+        char *end;
+        const long number = strtol(variable, &end, 10);
+        /* After a comma come the counts of nested teams. */
+        if (number < 1 || number > SP_MAX_THREADS || !strchr(",", end[strspn(end, " \t\r\n")]))
+            return sp_fail(error, SHARDPLAN_INVALID, "OMP_NUM_THREADS is \"%s\"; allowed: 1 to %d",
+                           variable, SP_MAX_THREADS);
+        *threads = (int)number;
+    }
+    /* OpenMP ends the process where it cannot start a thread, so they are tried first. */
+    int missing = *threads;
+    start_more_threads(&missing);
+    if (missing > 0)
+        return sp_fail(error, SHARDPLAN_OUT_OF_MEMORY,
+                       "only %d of %d threads could be started; set a lower OMP_NUM_THREADS, or "
+                       "raise the limits on processes and memory (ulimit -u, -v)",
+                       *threads - missing, *threads);
+#pragma omp parallel num_threads(*threads)
+    __asm__ volatile(""); /* takes their stacks before the tables take the room */
+    return SHARDPLAN_OK;
+}
+
 shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_options *options,
                                        sp_backend **out, shardplan_error **error)
 {
@@ -51,20 +89,15 @@ shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_opt
     shardplan_status status = share_cores(comm, &threads, error);
     if (status != SHARDPLAN_OK)
         return status;
-    const char *asked_threads = getenv("OMP_NUM_THREADS"), *kernels = getenv("SHARDPLAN_KERNELS");
-    if (options->threads > 0)
-        threads = options->threads;
-    else if (asked_threads && *asked_threads)
-        threads = omp_get_max_threads();
-
+    const char *kernels = getenv("SHARDPLAN_KERNELS");
     shardplan_error *local = NULL;
     sp_backend *backend = SP_NEW(sp_backend, 1);
-    if (backend) {
+    status = backend ? choose_threads(options->threads, &threads, &local)
+                     : sp_out_of_memory(&local, "a device");
+    if (status == SHARDPLAN_OK) {
         *backend = (sp_backend){.connect = connect, .destroy = destroy};
         status = sp_cpu_device_create(kernels && *kernels ? kernels : NULL, threads,
                                       &backend->device, &local);
-    } else {
-        status = sp_out_of_memory(&local, "a device");
     }
     const sp_intent intent = {.call = "opening the cpu device"};
     status = sp_comm_agree(comm, &intent, status, local, error);

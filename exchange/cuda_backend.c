@@ -21,7 +21,6 @@ typedef struct {
     sp_backend base;
     const sp_cuda_module *module;
     staging staging;
-    double timeout_seconds;
 } cuda_backend;
 
 static const sp_intent connecting = {.call = "connecting the GPUs"};
@@ -38,9 +37,9 @@ static shardplan_status connect_nccl(const cuda_backend *cuda, shardplan_comm *c
     return sp_comm_agree(comm, &connecting, status, local, error);
 }
 
-static void progress(void *comm)
+static const char *progress(void *comm)
 {
-    sp_comm_progress(comm);
+    return sp_comm_progress(comm);
 }
 
 static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm, int local_size,
@@ -50,7 +49,7 @@ static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm,
     const cuda_backend *cuda = (const cuda_backend *)backend;
     sp_nccl_group group = {.rank = shardplan_comm_rank(comm),
                            .size = shardplan_comm_size(comm),
-                           .timeout_seconds = cuda->timeout_seconds,
+                           .timeout_seconds = comm ? comm->timeout_seconds : 0,
                            .progress = progress,
                            .context = comm};
     const bool uses_nccl = group.size > 1 && cuda->staging == NOT_STAGED;
@@ -157,8 +156,6 @@ shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_op
     if (status == SHARDPLAN_OK && own == SHARDPLAN_OK) {
         cuda->base.connect = connect_ranks;
         cuda->base.destroy = destroy;
-        cuda->timeout_seconds =
-            options->timeout_seconds > 0 ? options->timeout_seconds : SP_DEFAULT_TIMEOUT_SECONDS;
         status = agree_on_staging(cuda, comm, place_of(bus_id), error);
     }
     if (status == SHARDPLAN_OK)

@@ -1,6 +1,7 @@
 libruntime_la_SOURCES += \
-	base/library.h exchange/agree.c exchange/agree.h exchange/all_to_all.c exchange/all_to_all.h \
-	exchange/backend.h exchange/collectives.c exchange/collectives.h exchange/comm.c exchange/comm.h \
+	base/clock.h base/library.h exchange/agree.c exchange/agree.h exchange/all_to_all.c exchange/all_to_all.h \
+	exchange/backend.h exchange/board.c exchange/board.h exchange/shared_memory.c \
+	exchange/shared_memory.h exchange/collectives.c exchange/collectives.h exchange/comm.c exchange/comm.h \
 	exchange/cpu_backend.c exchange/cuda_backend.c exchange/cuda_module.h exchange/host_transport.c \
 	exchange/host_transport.h exchange/launcher.c exchange/module.c exchange/module.h \
 	exchange/mpi_module.h exchange/staged_transport.c exchange/staged_transport.h \
@@ -13,6 +14,11 @@ shardplan_mpi_la_SOURCES = base/alloc.c base/error.c base/text.c base/unicode.c 
 shardplan_mpi_la_LIBADD = $(MPI_LIBS)
 shardplan_mpi_la_LDFLAGS = $(module_flags) -export-symbols-regex '^shardplan_mpi_module_v'
 
-TESTS += tests/exchange/test_sockets.sh
+TESTS += tests/exchange/test_launch.py
+if HAVE_CMOCKA
+check_PROGRAMS += tests/exchange/test_waits
+tests_exchange_test_waits_LDADD = libtrial.la $(RUNTIME_TEST_LIBS) $(MPI_LIBS)
+TESTS += tests/exchange/test_sockets.sh tests/exchange/test_waits
 endif
-EXTRA_DIST += tests/exchange/test_sockets.sh
+endif
+EXTRA_DIST += tests/exchange/test_launch.py tests/exchange/test_sockets.sh

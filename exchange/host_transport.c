@@ -3,7 +3,6 @@
 
 #include "base/alloc.h"
 #include "exchange/agree.h"
-#include "exchange/window.h"
 
 #include <stdio.h>
 
@@ -15,8 +14,6 @@ typedef struct {
 
 static void destroy(sp_transport *transport)
 {
-    if (transport)
-        shardplan_comm_destroy(transport->neighbours);
     free(transport);
 }
 
@@ -53,10 +50,15 @@ shardplan_status sp_host_transport_create(shardplan_comm *comm, int local_size, 
         sp_comm_agree(comm, &(sp_intent){.call = "connecting the ranks"}, status, local, error);
     if (status == SHARDPLAN_OK && transport) {
         *transport = (host_transport){.base = {.ops = &ops, .name = transport->name}, .comm = comm};
-        status = sp_find_neighbours(comm, local_size, &transport->base.neighbours, error);
+        const int first = shardplan_comm_rank(comm) / local_size * local_size;
+        transport->base.local_size = local_size;
+        for (int rank = first; rank < first + local_size; rank++) {
+            if (sp_comm_shares_memory(comm, rank))
+                transport->base.shares_among = comm;
+        }
         (void)snprintf(transport->name, sizeof transport->name, "%.50s%s",
                        comm ? comm->link->callbacks.name : "none",
-                       transport->base.neighbours ? "+shared" : "");
+                       transport->base.shares_among ? "+shared" : "");
     }
     if (status == SHARDPLAN_OK)
         *out = (sp_transport *)transport;

@@ -5,7 +5,9 @@
 
 #include <mpi.h>
 
+#include <pthread.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* MPI counts are int, so longer messages travel in pieces. */
 enum { PIECE_BYTES = 1 << 30 };
@@ -13,10 +15,48 @@ enum { PIECE_BYTES = 1 << 30 };
 typedef struct {
     MPI_Comm mpi;
     int rank, size;
-    bool ends_mpi;
     char failure[MPI_MAX_ERROR_STRING];
     MPI_Request requests[]; /* [2 * size]: from each rank, and to each */
 } channel;
+
+/* MPI's own state is the process's, and so is this. The lock keeps threads from meeting in MPI. */
+static struct {
+    pthread_mutex_t lock;
+    int channels;
+    pid_t starter; /* 0 if the caller started MPI */
+} process = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* Takes the lock, or says why this thread may not call MPI. */
+static const char *enter(void)
+{
+    int ended, level, is_main;
+    MPI_Finalized(&ended);
+    if (ended)
+        return "MPI_Finalize has been called";
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    if (level < MPI_THREAD_SERIALIZED && !is_main)
+        return "only the thread that started MPI may call it; start it by MPI_Init_thread, with "
+               "MPI_THREAD_SERIALIZED or more";
+    pthread_mutex_lock(&process.lock);
+    return NULL;
+}
+
+static void leave(void)
+{
+    pthread_mutex_unlock(&process.lock);
+}
+
+/* MPI_Finalize waits for all ranks, so it comes last. A process that has failed skips it, and the
+ * launcher then ends the others. */
+static void end_mpi(int status, void *unused)
+{
+    (void)unused;
+    if (getpid() == process.starter && status == 0 && !process.channels && !enter()) {
+        MPI_Finalize();
+        leave();
+    }
+}
 
 static const char *describe(int code, char *text)
 {
@@ -63,11 +103,7 @@ static const char *give_up(channel *c, double seconds)
     }
     if (silent < 0)
         return NULL;
-    c->ends_mpi = false; /* that would wait for the same rank */
-    (void)snprintf(c->failure, sizeof c->failure,
-                   "it timed out after %g s (timeout_seconds): rank %d has failed, or has not made "
-                   "the same call",
-                   seconds, silent);
+    (void)snprintf(c->failure, sizeof c->failure, SP_TIMED_OUT, seconds, silent);
     return c->failure;
 }
 
@@ -75,59 +111,62 @@ static const char *all_to_all(void *context, const sp_span *send, const sp_span 
                               double timeout_seconds)
 {
     channel *c = context;
-    const char *failure = NULL;
+    const char *failure = enter();
+    if (failure)
+        return failure;
     for (size_t done = 0; !failure; done += PIECE_BYTES) {
         bool any = false;
         int code = post_pieces(c, send, receive, done, &any), ended = 0;
         if (!any)
             break;
         const double deadline = MPI_Wtime() + timeout_seconds;
-        while (code == MPI_SUCCESS && !ended && MPI_Wtime() < deadline)
+        while (code == MPI_SUCCESS && !ended && MPI_Wtime() < deadline) {
+            leave();
+            pthread_mutex_lock(&process.lock);
             code = MPI_Testall(2 * c->size, c->requests, &ended, MPI_STATUSES_IGNORE);
+        }
         if (code != MPI_SUCCESS)
             failure = describe(code, c->failure);
         else if (!ended)
             failure = give_up(c, timeout_seconds);
     }
+    leave();
     return failure;
 }
 
-static void progress(void *context)
+static const char *progress(void *context)
 {
     int found;
-    MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, ((channel *)context)->mpi, &found, MPI_STATUS_IGNORE);
+    if (!enter()) {
+        MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, ((channel *)context)->mpi, &found,
+                   MPI_STATUS_IGNORE);
+        leave();
+    }
+    return NULL;
 }
 
-static void close_channel(void *context)
+static void close_channel(void *context, bool has_failed)
 {
     channel *c = context;
-    int ended;
-    MPI_Finalized(&ended);
-    if (!ended && c->mpi != MPI_COMM_NULL)
-        MPI_Comm_free(&c->mpi);
-    if (!ended && c->ends_mpi)
-        MPI_Finalize();
+    if (c->mpi != MPI_COMM_NULL && !enter()) {
+        process.channels--;
+        /* Messages may still be under way, and would reach the next owner of its number. */
+        if (!has_failed)
+            MPI_Comm_free(&c->mpi);
+        leave();
+    }
     free(c);
 }
 
-static shardplan_status connect_ranks(const void *mpi, __typeof__(shardplan_comm_create) *create,
-                                      __typeof__(shardplan_comm_destroy) *destroy,
-                                      shardplan_comm **out, shardplan_error **error)
+static shardplan_status open_channel(MPI_Comm parent, __typeof__(shardplan_comm_create) *create,
+                                     shardplan_comm **out, shardplan_error **error)
 {
-    MPI_Comm parent = mpi ? *(const MPI_Comm *)mpi : MPI_COMM_WORLD, copy;
     char text[MPI_MAX_ERROR_STRING];
-    int started, ended, level;
-    MPI_Initialized(&started);
-    MPI_Finalized(&ended);
-    if (ended || (mpi && !started) || parent == MPI_COMM_NULL)
-        return sp_fail(error, SHARDPLAN_INVALID,
-                       "shardplan needs a communicator other than MPI_COMM_NULL, between MPI_Init "
-                       "and MPI_Finalize");
-    int code = started ? MPI_SUCCESS : MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
-    if (code != MPI_SUCCESS || (code = MPI_Comm_dup(parent, &copy)) != MPI_SUCCESS)
-        return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "MPI did not start: %s",
+    MPI_Comm copy;
+    const int code = MPI_Comm_dup(parent, &copy);
+    if (code != MPI_SUCCESS)
+        return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "MPI_Comm_dup failed: %s",
                        describe(code, text));
-
     shardplan_comm_callbacks callbacks = {.size = sizeof callbacks,
                                           .name = "mpi",
                                           .all_to_all = all_to_all,
@@ -144,14 +183,38 @@ static shardplan_status connect_ranks(const void *mpi, __typeof__(shardplan_comm
         free(c);
     int failed = !*out;
     if (MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, copy) || failed || !*out) {
-        destroy(*out);
-        *out = NULL;
         MPI_Comm_free(&copy);
         return sp_out_of_memory(error, "a communicator");
     }
     c->mpi = copy;
-    c->ends_mpi = !started;
+    process.channels++;
     return SHARDPLAN_OK;
+}
+
+static shardplan_status connect_ranks(const void *mpi, __typeof__(shardplan_comm_create) *create,
+                                      shardplan_comm **out, shardplan_error **error)
+{
+    MPI_Comm parent = mpi ? *(const MPI_Comm *)mpi : MPI_COMM_WORLD;
+    char text[MPI_MAX_ERROR_STRING];
+    int started, level;
+    MPI_Initialized(&started);
+    if ((mpi && !started) || parent == MPI_COMM_NULL)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "shardplan needs a communicator other than MPI_COMM_NULL, after MPI_Init");
+    if (!started) {
+        const int code = MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &level);
+        if (code != MPI_SUCCESS)
+            return sp_fail(error, SHARDPLAN_TRANSPORT_ERROR, "MPI did not start: %s",
+                           describe(code, text));
+        process.starter = getpid();
+        (void)on_exit(end_mpi, NULL);
+    }
+    const char *refusal = enter();
+    if (refusal)
+        return sp_fail(error, SHARDPLAN_INVALID, "shardplan cannot use MPI: %s", refusal);
+    const shardplan_status status = open_channel(parent, create, out, error);
+    leave();
+    return status;
 }
 
 const sp_mpi_module shardplan_mpi_module_v1 = {PACKAGE_VERSION, connect_ranks};

@@ -3,6 +3,7 @@
 #include "exchange/nccl_transport.h"
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/library.h"
 #include "kernels/cuda/queue.h"
 
@@ -25,8 +26,8 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof((sp_nccl_group){0}.id), "the id mu
 #define NCCL_FUNCTIONS(each)                                                                       \
     each(ncclGetVersion) each(ncclGetErrorString) each(ncclGetUniqueId)                            \
         each(ncclCommInitRankConfig) each(ncclCommGetAsyncError) each(ncclCommFinalize)            \
-            each(ncclCommDestroy) each(ncclCommAbort) each(ncclGroupStart) each(ncclGroupEnd)      \
-                each(ncclSend) each(ncclRecv) each(ncclAllReduce)
+            each(ncclCommAbort) each(ncclGroupStart) each(ncclGroupEnd) each(ncclSend)             \
+                each(ncclRecv) each(ncclAllReduce)
 
 typedef struct {
     sp_transport base;
@@ -58,12 +59,15 @@ static bool is_failure(ncclResult_t code)
 static const char *judge(nccl_transport *nccl, ncclResult_t state, double seconds)
 {
     /* A peer may need a message from this rank's host before it can join the exchange. */
-    nccl->group.progress(nccl->group.context);
-    if (is_failure(state))
+    const char *cause = nccl->group.progress(nccl->group.context);
+    if (cause)
+        snprintf(nccl->trouble, sizeof nccl->trouble, "%s", cause);
+    else if (is_failure(state))
         snprintf(nccl->trouble, sizeof nccl->trouble, NCCL_FAILED, nccl->ncclGetErrorString(state));
     else if (seconds > nccl->group.timeout_seconds)
         snprintf(nccl->trouble, sizeof nccl->trouble,
-                 "an NCCL exchange timed out after %g s (timeout_seconds): a peer has failed, or "
+                 "an NCCL exchange timed out after %g s (timeout_seconds, --timeout): a peer has "
+                 "failed, or "
                  "has not made the same call",
                  nccl->group.timeout_seconds);
     else
@@ -94,11 +98,11 @@ static void abort_all(sp_cuda_watch *watch)
  * next call or any later work on the stream. Gives the trouble, or NULL. */
 static const char *complete(nccl_transport *nccl, ncclResult_t code)
 {
-    const double start = sp_cuda_seconds();
+    const double start = sp_seconds();
     if (!is_failure(code))
         code = state_of(nccl);
     while (code != ncclSuccess) {
-        if (judge(nccl, code, sp_cuda_seconds() - start)) {
+        if (judge(nccl, code, sp_seconds() - start)) {
             abort_all(&nccl->watch);
             return nccl->trouble;
         }
@@ -171,13 +175,24 @@ static shardplan_status reserve(sp_transport *transport, size_t send_bytes, size
     return SHARDPLAN_OK;
 }
 
+/* Finalizing sends what the network has not yet taken. But it and ncclCommDestroy may wait for the
+ * other ranks, so it gets only a moment. */
+static void leave(const nccl_transport *nccl)
+{
+    const double deadline = sp_seconds() + 1;
+    ncclResult_t state = nccl->ncclCommFinalize(nccl->comm);
+    while (!is_failure(state) && (state = state_of(nccl)) != ncclSuccess && sp_seconds() < deadline)
+        sched_yield();
+    (void)nccl->ncclCommAbort(nccl->comm);
+}
+
 static void destroy(sp_transport *transport)
 {
     nccl_transport *nccl = (nccl_transport *)transport;
     CUcontext before = sp_gpu_enter(nccl->gpu);
     sp_gpu_settle(nccl->gpu);
-    if (nccl->comm && !complete(nccl, nccl->ncclCommFinalize(nccl->comm)))
-        (void)nccl->ncclCommDestroy(nccl->comm);
+    if (nccl->comm)
+        leave(nccl);
     sp_gpu_leave(nccl->gpu, before);
     for (sp_cuda_watch **link = &nccl->gpu->watches; *link; link = &(*link)->next) {
         if (*link == &nccl->watch) {

@@ -9,7 +9,7 @@ typedef struct {
     unsigned char id[128];
     int rank, size;
     double timeout_seconds;
-    void (*progress)(void *context); /* of the hosts' own messages, during each wait */
+    const char *(*progress)(void *context); /* as sp_comm_progress(), during each wait */
     void *context;
 } sp_nccl_group;
 

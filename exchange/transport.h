@@ -25,8 +25,10 @@ typedef struct {
 struct sp_transport {
     const sp_transport_ops *ops;
     const char *name;
-    const char *notice;         /* for the user, once; or NULL */
-    shardplan_comm *neighbours; /* the ranks of this host, where they share memory; or NULL */
+    const char *notice; /* for the user, once; or NULL */
+    /* NULL, or its ranks, where some of the `local_size` on this host share the device's memory. */
+    shardplan_comm *shares_among;
+    int local_size;
 };
 
 /* The bytes of spans[first] to spans[first + count - 1], without those of rank `self`. */

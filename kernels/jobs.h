@@ -50,6 +50,12 @@ SP_SHARED_INLINE bool sp_exceeds(float value, float other)
     return !(value <= other) && !isnan(value);
 }
 
+/* For the largest |w| of a row, which is NaN if any is. */
+SP_SHARED_INLINE float sp_greater(float a, float b)
+{
+    return a > b || isnan(a) ? a : b;
+}
+
 /* Initial weights: sp_initial_weight(sp_random_at(key, row), column, low, span), with row and
  * column counted in the whole parameter. */
 typedef struct {
@@ -167,7 +173,7 @@ typedef struct {
     const uint32_t *places;
     uint64_t count;
     uint32_t first_array, arrays;
-    bool is_max; /* the maximum in place of the sum */
+    bool is_max; /* sp_greater() in place of the sum */
 } sp_reduction;
 
 typedef struct {

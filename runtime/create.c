@@ -9,20 +9,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-enum { MAX_THREADS = 4096 };
-
 static shardplan_status read_options(const shardplan_options *theirs, shardplan_options *options,
-                                     shardplan_error **error)
+                                     shardplan_comm *comm, shardplan_error **error)
 {
     shardplan_status status =
         sp_read_sized(options, sizeof *options, theirs, "shardplan_options", error);
-    if (options->threads < 0 || options->threads > MAX_THREADS)
+    if (options->threads < 0 || options->threads > SP_MAX_THREADS)
         status = sp_fail(error, SHARDPLAN_INVALID, "threads is %d; allowed: 0 (automatic) to %d",
-                         options->threads, MAX_THREADS);
-    if (!(options->timeout_seconds >= 0))
-        status = sp_fail(error, SHARDPLAN_INVALID, "timeout_seconds is %g; allowed: 0 or more",
-                         options->timeout_seconds);
-    return status;
+                         options->threads, SP_MAX_THREADS);
+    return status == SHARDPLAN_OK
+               ? shardplan_comm_set_timeout(comm, options->timeout_seconds, error)
+               : status;
 }
 
 static shardplan_status check_launch(const shardplan_plan *plan, const shardplan_comm *comm,
@@ -56,7 +53,7 @@ static shardplan_status start(shardplan_runtime *runtime, const shardplan_plan *
                               shardplan_error **error)
 {
     shardplan_error *local = NULL;
-    shardplan_status status = runtime ? read_options(options, &runtime->options, &local)
+    shardplan_status status = runtime ? read_options(options, &runtime->options, comm, &local)
                                       : sp_out_of_memory(&local, "a runtime");
     if (status == SHARDPLAN_OK)
         status = check_launch(plan, comm, &local);
@@ -87,8 +84,6 @@ static shardplan_status open_device(shardplan_runtime *runtime, shardplan_comm *
     const shardplan_plan *plan = runtime->plan;
     runtime->rank = shardplan_comm_rank(comm);
     shardplan_status status = sp_comm_split(comm, 0, runtime->rank, &runtime->comm, error);
-    if (runtime->comm && runtime->options.timeout_seconds > 0)
-        runtime->comm->timeout_seconds = runtime->options.timeout_seconds;
     if (status == SHARDPLAN_OK)
         status = (plan->device == SHARDPLAN_CUDA ? sp_cuda_backend_create : sp_cpu_backend_create)(
             runtime->comm, &runtime->options, &runtime->backend, error);
@@ -140,9 +135,9 @@ shardplan_status shardplan_runtime_create(const shardplan_plan *plan, shardplan_
     return status;
 }
 
-void shardplan_runtime_destroy(shardplan_runtime *runtime)
+static void free_if_unused(shardplan_runtime *runtime)
 {
-    if (!runtime)
+    if (!runtime->is_destroyed || runtime->handles > 0)
         return;
     sp_layout_destroy(runtime, runtime->layout);
     sp_shards_destroy(runtime);
@@ -155,4 +150,21 @@ void shardplan_runtime_destroy(shardplan_runtime *runtime)
     shardplan_comm_destroy(runtime->comm);
     shardplan_plan_destroy(runtime->plan);
     free(runtime);
+}
+
+void shardplan_runtime_destroy(shardplan_runtime *runtime)
+{
+    if (!runtime)
+        return;
+    runtime->is_destroyed = true;
+    if (runtime->comm)
+        sp_comm_note_destroyed(runtime->comm, runtime->comm->number);
+    free_if_unused(runtime);
+}
+
+void sp_runtime_drop_handle(shardplan_runtime *runtime, uint64_t number)
+{
+    sp_comm_note_destroyed(runtime->comm, number);
+    runtime->handles--;
+    free_if_unused(runtime);
 }

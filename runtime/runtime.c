@@ -21,6 +21,8 @@ shardplan_status sp_runtime_check(const shardplan_runtime *runtime, const char *
 {
     if (!runtime)
         return sp_fail(error, SHARDPLAN_INVALID, "%s: the handle is NULL", call);
+    if (runtime->is_destroyed)
+        return sp_fail(error, SHARDPLAN_INVALID, "%s: its runtime has been destroyed", call);
     if (runtime->broken != SHARDPLAN_OK)
         return sp_fail(error, runtime->broken,
                        "%s: an earlier call failed in the %s, so the runtime can only be destroyed",

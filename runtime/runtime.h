@@ -42,7 +42,8 @@ struct shardplan_runtime {
 
     struct sp_layout *layout;   /* who asks whom for what */
     struct sp_queue_link *open; /* the queues of steps and dense layers */
-    uint64_t handles_created;   /* numbers steps, so that ranks can tell whether they match */
+    int handles;                /* steps and meshes, which keep it in memory */
+    bool is_destroyed;
 };
 
 /* Keeps a queue known to the runtime while it is open. */
@@ -57,7 +58,10 @@ void sp_runtime_close_queue(shardplan_runtime *runtime, sp_queue_link *link);
 /* Waits for every queue, so that the shards may be read or written. */
 shardplan_status sp_runtime_wait(shardplan_runtime *runtime, shardplan_error **error);
 
-/* Refuses a NULL or broken runtime; every public call starts here. */
+/* For a handle that has gone. Frees a destroyed runtime with its last. */
+void sp_runtime_drop_handle(shardplan_runtime *runtime, uint64_t number);
+
+/* Refuses a NULL, destroyed or broken runtime; every public call starts here. */
 shardplan_status sp_runtime_check(const shardplan_runtime *runtime, const char *call,
                                   shardplan_error **error);
 /* Passes a status on, and marks the runtime broken after a device or transport error. */

@@ -128,7 +128,10 @@ int job_start(tool_job *job, const tool_command *command, int argc, char **argv)
     job->command.silent = job->rank != 0;
     job->shows_progress = job->rank == 0 && is_watched(job);
     job->next_progress_at = job_now() + quiet_seconds;
-    return agree_on_arguments(job, tool_parse(&job->command, argc, argv, &job->arguments));
+    job->command.has_ranks = true;
+    const int status = tool_parse(&job->command, argc, argv, &job->arguments);
+    (void)shardplan_comm_set_timeout(job->comm, job->arguments.timeout_seconds, NULL);
+    return agree_on_arguments(job, status);
 }
 
 #define SAME_ARGUMENTS "; give every rank the same arguments"
@@ -202,8 +205,12 @@ int job_finish(tool_job *job, int status)
     clear_progress(job);
     if (job->subject)
         name_subject(job);
-    /* Before the ranks part, as mpirun ends them all when the first exits with a failure. */
+    /* Rank 0 may be the silent one, and is then not there to speak for all. */
+    if (shardplan_error_status(job->error) == SHARDPLAN_TRANSPORT_ERROR)
+        job->command.silent = false;
     const int outcome = tool_finish(&job->command, job->error);
+    /* mpirun ends all ranks when the first exits with a failure, so none leaves before that. */
+    (void)shardplan_comm_agree(job->comm, SHARDPLAN_OK, NULL, NULL);
     shardplan_runtime_destroy(job->runtime);
     shardplan_plan_destroy(job->plan);
     shardplan_comm_destroy(job->comm);

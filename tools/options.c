@@ -216,7 +216,7 @@ static int check_arguments(const tool_command *command, const char *device, cons
 
 int tool_parse(const tool_command *command, int argc, char **argv, tool_arguments *out)
 {
-    const char *device = NULL, *memory = NULL;
+    const char *device = NULL, *memory = NULL, *timeout = NULL;
     bool help = false, version = false;
     *out = (tool_arguments){0};
     const tool_flag overrides[] = {
@@ -228,9 +228,12 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
          .max = INT64_MAX},
         {"unpin", .help = "treat every table as auto", .on = &out->unpin},
         {0}};
-    const tool_flag general[] = {{"help", .help = "print this help", .letter = 'h', .on = &help},
-                                 {"version", .help = "print the version", .on = &version},
-                                 {0}};
+    const tool_flag others[] = {
+        {"timeout", "SECONDS", "to wait for a silent rank (600)", .text = &timeout},
+        {"help", .help = "print this help", .letter = 'h', .on = &help},
+        {"version", .help = "print the version", .on = &version},
+        {0}};
+    const tool_flag *general = others + !command->has_ranks;
     flag_table table = {.letters = "-:"}; /* operands in their order, and no messages */
     add_flags(&table, command->flags);
     add_flags(&table, overrides);
@@ -238,6 +241,8 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
     const int status = read_words(command, &table, argc, argv, out);
     if (status != TOOL_CONTINUE)
         return status;
+    if (timeout && (!tool_parse_real(timeout, &out->timeout_seconds) || out->timeout_seconds <= 0))
+        return tool_wrong_usage(command, "--timeout is \"%s\"; allowed: seconds, above 0", timeout);
     if (!help && !version)
         return check_arguments(command, device, memory, out);
     if (help && !command->silent) {

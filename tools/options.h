@@ -42,7 +42,8 @@ typedef struct {
     const char *summary;    /* for the help */
     const tool_flag *flags; /* its own, up to one without a name; or NULL */
     size_t min_operands, max_operands;
-    bool silent; /* prints nothing, as suits every rank but one */
+    bool silent;    /* prints nothing, as suits every rank but one */
+    bool has_ranks; /* and so takes --timeout */
 } tool_command;
 
 typedef struct {
@@ -52,6 +53,7 @@ typedef struct {
     int64_t world_size, local_size, memory_per_rank, batch_size;
     shardplan_device device;
     bool has_device, unpin;
+    double timeout_seconds; /* 0 where not given */
     /* No common flag sets these, but a command may. */
     int64_t max_rows;
     const shardplan_plan *previous;

@@ -23,11 +23,10 @@ typedef struct {
     bool no_input_grad; /* backward does not compute the input's gradient */
 } shardplan_dense_options;
 
-/* Collective. `options` may be NULL. Destroy *out before the runtime. On failure it is NULL. */
+/* Collective. `options` may be NULL. On failure *out is NULL. */
 shardplan_status shardplan_dense_create(shardplan_runtime *runtime,
                                         const shardplan_dense_options *options,
                                         shardplan_dense **out, shardplan_error **error);
-/* Collective. */
 void shardplan_dense_destroy(shardplan_dense *dense);
 
 /* How many of a batch's `samples` this rank brings. They start at *first, which may be NULL. */
@@ -57,11 +56,10 @@ shardplan_status shardplan_dense_backward(shardplan_dense *dense,
 typedef struct shardplan_mesh shardplan_mesh;
 
 /* The product of sizes[axes] is the world size. `ranks` lists every rank once, in row-major order;
- * NULL is 0, 1, 2 and so on. Collective. Destroy *out before the runtime. On failure it is NULL. */
+ * NULL is 0, 1, 2 and so on. Collective. On failure *out is NULL. */
 shardplan_status shardplan_mesh_create(shardplan_runtime *runtime, int axes, const int *sizes,
                                        const int *ranks, shardplan_mesh **out,
                                        shardplan_error **error);
-/* Collective. */
 void shardplan_mesh_destroy(shardplan_mesh *mesh);
 
 /* Where this rank's piece lies: offsets[dims] and sizes[dims], either of which may be NULL. */

@@ -2,7 +2,8 @@
  *
  * A collective call is made by every rank, in the same order, and succeeds on all or fails on all
  * with the same message. After SHARDPLAN_INVALID or SHARDPLAN_OUT_OF_MEMORY no weight has changed
- * and the runtime stays usable. A runtime and its steps serve one thread at a time.
+ * and the runtime stays usable. Objects may be destroyed in any order, and at different times on
+ * different ranks: destroying never waits for another rank.
  *
  * Ids, offsets, outputs, gradients and shards lie in the memory of the plan's device. */
 #ifndef SHARDPLAN_RUNTIME_H
@@ -22,8 +23,9 @@ typedef struct shardplan_runtime shardplan_runtime;
 /* The buffers of one batch, reused batch after batch. Steps may coexist. */
 typedef struct shardplan_step shardplan_step;
 
-/* Every rank that a launcher such as mpirun started, or NULL where none did. Starts MPI if nobody
- * has; destroying the communicator then ends it. Collective. */
+/* Every rank that mpirun or srun --mpi=pmix started, or NULL without a launcher. Starts MPI if
+ * nobody has, and then ends it at exit. One of several processes that cannot join the others, as
+ * under torchrun, gets an error; with SHARDPLAN_ALONE=1 any process gets NULL. Collective. */
 shardplan_status shardplan_comm_world(shardplan_comm **out, shardplan_error **error);
 
 /* Host memory. */
@@ -33,7 +35,7 @@ typedef struct {
 } shardplan_span;
 
 /* The caller's own way between ranks, such as sockets or a PyTorch process group. Shared memory and
- * NCCL are started through it. */
+ * NCCL are started through it, and then carry what they can. */
 typedef struct {
     size_t size;
     int rank, ranks;
@@ -44,14 +46,20 @@ typedef struct {
      * makes no call. Gives NULL, or why it failed: also after waiting so many seconds. */
     const char *(*all_to_all)(void *context, const shardplan_span *send,
                               const shardplan_span *receive, double timeout_seconds);
-    void (*progress)(void *context); /* optional; called while a rank waits for its GPU */
-    void (*destroy)(void *context);  /* optional; called last, unless creating fails */
+    /* Optional. Called again and again during other waits; gives NULL, or why to give up. */
+    const char *(*progress)(void *context);
+    /* Optional. Called last, unless creating fails. After a failure, messages may be left over. */
+    void (*destroy)(void *context, bool has_failed);
 } shardplan_comm_callbacks;
 
 /* Not collective. The struct is copied, but its name must outlive *out. */
 shardplan_status shardplan_comm_create(const shardplan_comm_callbacks *callbacks,
                                        shardplan_comm **out, shardplan_error **error);
 void shardplan_comm_destroy(shardplan_comm *comm);
+/* How long to wait for a silent rank, here and in what is later made on `comm`; 0 changes nothing.
+ * It starts as 600. */
+shardplan_status shardplan_comm_set_timeout(shardplan_comm *comm, double seconds,
+                                            shardplan_error **error);
 int shardplan_comm_rank(const shardplan_comm *comm);
 int shardplan_comm_size(const shardplan_comm *comm);
 /* Makes a failure of the caller's own collective: if any rank passes a status other than
@@ -67,7 +75,7 @@ typedef struct {
     uint64_t seed;          /* of the initial weights */
     int threads;            /* 0: OMP_NUM_THREADS, else this rank's share of its cores */
     int gpu;                /* CUDA device number; 0 without has_gpu: by the rank in its machine */
-    double timeout_seconds; /* for a silent peer; 0: 600 */
+    double timeout_seconds; /* as by shardplan_comm_set_timeout() */
     /* Called during long work, such as filling, loading or saving tables. */
     void (*progress)(void *context, const char *what, int64_t done, int64_t total);
     void *progress_context;
@@ -76,12 +84,12 @@ typedef struct {
     bool tf32;      /* let dense layers on cuda round their inputs to TF32 */
 } shardplan_options;
 
-/* Allocates and fills this rank's shards. Collective. `plan` is copied; `comm` must outlive *out;
+/* Allocates and fills this rank's shards. Collective. `plan` is copied, and
  * `options` may be NULL. On failure *out is NULL. */
 shardplan_status shardplan_runtime_create(const shardplan_plan *plan, shardplan_comm *comm,
                                           const shardplan_options *options, shardplan_runtime **out,
                                           shardplan_error **error);
-/* Collective. Destroy its steps first. */
+/* Its steps and layers can then only be destroyed, and its memory goes with the last. */
 void shardplan_runtime_destroy(shardplan_runtime *runtime);
 
 /* Sets the rate of a table or dense layer, or of all with NULL. Every rank must do the same before

@@ -77,7 +77,8 @@ SP_INLINE sp_vector reduce_at(const sp_reduction *job, const float *const *array
     sp_vector result = sp_load(arrays[0] + at, lanes);
     for (uint32_t a = 1; a < job->arrays; a++) {
         const sp_vector value = sp_load(arrays[a] + at, lanes);
-        result = job->is_max ? sp_select(value > result, value, result) : result + value;
+        result = job->is_max ? sp_select((value > result) | sp_is_nan(value), value, result)
+                             : result + value;
     }
     return result;
 }

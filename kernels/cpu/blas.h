@@ -11,6 +11,8 @@ void cblas_sgemm(int order, int transpose_a, int transpose_b, int m, int n, int 
                  const float *a, int lda, const float *b, int ldb, float beta, float *c, int ldc);
 int openblas_get_num_threads(void);
 void openblas_set_num_threads(int threads);
+void *blas_memory_alloc(int unused);
+void blas_memory_free(void *buffer);
 SP_END_C
 
 #endif

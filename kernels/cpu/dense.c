@@ -4,11 +4,14 @@
 
 #include "base/arithmetic.h"
 #include "base/library.h"
+#include "base/text.h"
 #include "kernels/cpu/blas.h"
 
+#include <omp.h>
 #include <pthread.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 enum {
     MIN_TILE_WORK = 1 << 19, /* multiplications that are worth a thread */
@@ -16,18 +19,47 @@ enum {
 };
 
 #define BLAS_FUNCTIONS(each)                                                                       \
-    each(cblas_sgemm) each(openblas_get_num_threads) each(openblas_set_num_threads)
+    each(cblas_sgemm) each(openblas_get_num_threads) each(openblas_set_num_threads)                \
+        each(blas_memory_alloc) each(blas_memory_free)
 
-/* Written once. */
+/* OpenBLAS is the process's, and so is this. */
 static struct {
     BLAS_FUNCTIONS(SP_FUNCTION_POINTER)
-    char failure[256];
+    int buffers; /* that it holds for us; 0 until it is loaded */
 } blas;
 
-static void load_blas(void)
+/* OpenBLAS maps a buffer for each caller and each thread of its own, and tries for ever if it
+ * cannot. So the room is tried first, and our buffers are taken at once. */
+static shardplan_status load_blas(int callers, shardplan_error **error)
 {
-    if (!SP_FIND_FUNCTIONS(dlopen(SP_CBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL), &blas, BLAS_FUNCTIONS))
-        (void)snprintf(blas.failure, sizeof blas.failure, "%s", dlerror());
+    const char *asked = getenv("OPENBLAS_NUM_THREADS");
+    asked = asked ? asked : getenv("OMP_NUM_THREADS");
+    const long wanted = asked ? strtol(asked, NULL, 10) : 0, cores = omp_get_num_procs();
+    const long own_threads = blas.buffers ? 0 : (wanted > 0 ? SP_MIN(wanted, cores) : cores) - 1;
+    const size_t bytes = ((size_t)(own_threads + callers - blas.buffers) * 144 + 64) << 20;
+    void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return sp_fail(error, SHARDPLAN_OUT_OF_MEMORY,
+                       "dense layers need %s of address space for OpenBLAS, and it is not there; "
+                       "raise the limit on memory (ulimit -v, -d), or set a lower OMP_NUM_THREADS",
+                       sp_format_bytes((int64_t)bytes).text);
+    munmap(room, bytes);
+    if (!blas.buffers &&
+        !SP_FIND_FUNCTIONS(dlopen(SP_CBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL), &blas, BLAS_FUNCTIONS))
+        return sp_fail(error, SHARDPLAN_DEVICE_ERROR,
+                       "dense layers need OpenBLAS, which did not load (%s); install it, or add "
+                       "its folder to LD_LIBRARY_PATH",
+                       dlerror());
+    void *buffers[MAX_TILES];
+    for (int i = 0; i < callers; i++)
+        buffers[i] = blas.blas_memory_alloc(0);
+    if (own_threads > 0) /* lets its threads take buffers of their own, and not these */
+        nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
+    for (int i = 0; i < callers; i++)
+        blas.blas_memory_free(buffers[i]);
+    blas.buffers = callers;
+    return SHARDPLAN_OK;
 }
 
 static void multiply_tile(const sp_gemm *job, sp_range rows, sp_range columns)
@@ -88,14 +120,12 @@ shardplan_status sp_cpu_dense_ops(sp_queue *queue, const struct sp_dense_ops **o
                                   shardplan_error **error)
 {
     static const sp_dense_ops ops = {.gemm = gemm, .map = sp_cpu_map, .fold = sp_cpu_fold};
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    (void)queue;
-    pthread_once(&once, load_blas);
-    if (blas.failure[0])
-        return sp_fail(error, SHARDPLAN_DEVICE_ERROR,
-                       "dense layers need OpenBLAS, which did not load (%s); install it, or add "
-                       "its folder to LD_LIBRARY_PATH",
-                       blas.failure);
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    const int callers = SP_MIN(queue->device->threads, MAX_TILES);
+    pthread_mutex_lock(&lock);
+    const shardplan_status status =
+        callers > blas.buffers ? load_blas(callers, error) : SHARDPLAN_OK;
+    pthread_mutex_unlock(&lock);
     *out = &ops;
-    return SHARDPLAN_OK;
+    return status;
 }

@@ -128,7 +128,7 @@ SP_INLINE float measure_row(const sp_cell *cell, uint32_t row, float norm_type)
         const sp_vector w = sp_load_stored(sp_row(cell, row), cell->dtype, c, lanes);
         sp_vector size = (sp_vector)((sp_bit_vector)w & 0x7fffffffU);
         if (isinf(norm_type)) {
-            total = sp_select(size > total, size, total);
+            total = sp_select((size > total) | sp_is_nan(size), size, total);
             continue;
         }
         for (unsigned lane = 0; norm_type != 1 && norm_type != 2 && lane < lanes; lane++)
@@ -139,7 +139,7 @@ SP_INLINE float measure_row(const sp_cell *cell, uint32_t row, float norm_type)
         return sp_sum_lanes(total);
     float largest = 0;
     for (unsigned lane = 0; lane < SP_LANES; lane++)
-        largest = SP_MAX(largest, total[lane]);
+        largest = sp_greater(largest, total[lane]);
     return largest;
 }
 

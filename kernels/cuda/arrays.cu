@@ -103,7 +103,7 @@ __global__ void reduce_kernel(Grid grid, const sp_reduction *jobs, const float *
         for (int turn = 0; turn < in_flight; turn++) {
             const float value = values[turn], before = results[turn];
             results[turn] = array == 0   ? value
-                            : job.is_max ? SP_MAX(value, before)
+                            : job.is_max ? sp_greater(value, before)
                                          : before + value;
         }
     }

@@ -2,11 +2,11 @@
 
 #include "base/alloc.h"
 #include "base/arithmetic.h"
+#include "base/clock.h"
 #include "base/text.h"
 
 #include <sched.h>
 #include <stdio.h>
-#include <time.h>
 
 /* Most of it is for what the blocks of check_ids find. */
 enum { STAGING_SLACK = 48 << 10 };
@@ -61,13 +61,6 @@ static void record(sp_cuda_queue *queue)
     queue->behind = false;
 }
 
-double sp_cuda_seconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
-
 static void ask_watches(sp_cuda_queue *queue, double seconds)
 {
     for (sp_cuda_watch *watch = gpu_of(queue)->watches; watch; watch = watch->next) {
@@ -86,10 +79,10 @@ void sp_cuda_settle(sp_cuda_queue *queue)
         return;
     record(queue);
     /* While a peer can hold the work up, poll: cudaEventSynchronize might never return. */
-    const double start = sp_cuda_seconds();
+    const double start = sp_seconds();
     cudaError_t code = cudaErrorNotReady;
     while (gpu_of(queue)->watches && (code = cudaEventQuery(queue->done)) == cudaErrorNotReady) {
-        ask_watches(queue, sp_cuda_seconds() - start);
+        ask_watches(queue, sp_seconds() - start);
         sched_yield();
     }
     check(queue, code == cudaErrorNotReady ? cudaEventSynchronize(queue->done) : code,

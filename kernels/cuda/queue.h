@@ -60,7 +60,6 @@ const char *sp_cuda_send(sp_queue *base, size_t bytes);
 void *sp_cuda_workspace(sp_queue *queue, size_t bytes);
 
 /* On a clock that only rises. */
-double sp_cuda_seconds(void);
 
 SP_END_C
 #endif

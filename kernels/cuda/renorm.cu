@@ -20,7 +20,7 @@ template <bool Whole>
 SP_DEVICE float sum_of_powers(const sp_row_update &job, const Team &team, uint32_t row)
 {
     const float p = job.norm_type;
-    const auto join = [=](float a, float b) { return p == INFINITY ? fmaxf(a, b) : a + b; };
+    const auto join = [=](float a, float b) { return p == INFINITY ? sp_greater(a, b) : a + b; };
     float sum = 0;
     team.for_columns(job.cell.width, [&](Columns columns) {
         const Floats weights = weights_of<Whole>(job.cell, row, columns);

@@ -38,7 +38,7 @@ static float reduce_element(const sp_reduction *job, const float *const *arrays,
         if (a == 0)
             result = value;
         else
-            result = job->is_max ? SP_MAX(value, result) : result + value;
+            result = job->is_max ? sp_greater(value, result) : result + value;
     }
     return result;
 }

@@ -95,7 +95,7 @@ static float sum_of_powers(const sp_row_update *job, uint32_t row)
     float sum = 0;
     for (uint32_t column = 0; column < job->cell.width; column++) {
         const float size = fabsf(sp_reference_weight(&job->cell, row, column));
-        sum = isinf(job->norm_type) ? SP_MAX(sum, size) : sum + powf(size, job->norm_type);
+        sum = isinf(job->norm_type) ? sp_greater(sum, size) : sum + powf(size, job->norm_type);
     }
     return sum;
 }

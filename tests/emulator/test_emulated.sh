@@ -12,6 +12,7 @@ cd "$BUILD_DIR/tests"
 emulate kernels/test_kernels
 emulate kernels/test_cuda_device
 emulate exchange/test_cuda_backend
+emulate exchange/test_waits
 emulate step/test_cuda_counts
 emulate step/test_cuda_step
 emulate checkpoint/test_checkpoint

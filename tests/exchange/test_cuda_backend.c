@@ -21,12 +21,19 @@ typedef struct {
     float (*memory)[RANKS][SPAN_WORDS]; /* [2]: to send, and to receive */
 } gpu_link;
 
+static void connect_link(gpu_link *l, double timeout_seconds)
+{
+    assert_ok(shardplan_comm_set_timeout(sp_test_comm(), timeout_seconds, &error), &error);
+    assert_ok(l->backend->connect(l->backend, sp_test_comm(), 1, &l->transport, &error), &error);
+    assert_ok(shardplan_comm_set_timeout(sp_test_comm(), 600, &error), &error);
+}
+
 static gpu_link open_link(const char *gpus, shardplan_options options)
 {
     gpu_link l = {0};
     assert_int_equal(setenv("SHARDPLAN_EMULATED_GPUS", gpus, 1), 0);
     assert_ok(sp_cuda_backend_create(sp_test_comm(), &options, &l.backend, &error), &error);
-    assert_ok(l.backend->connect(l.backend, sp_test_comm(), 1, &l.transport, &error), &error);
+    connect_link(&l, options.timeout_seconds);
     l.ops = l.backend->device->ops;
     assert_ok(l.ops->queue_create(l.backend->device, &l.queue, &error), &error);
     l.memory = l.ops->alloc(l.backend->device, 2 * sizeof *l.memory);
@@ -209,8 +216,7 @@ static void a_time_out_ends_the_work_of_every_communicator(void **state)
     (void)state;
     const gpu_link first = open_link("4", impatient);
     gpu_link second = first;
-    assert_ok(first.backend->connect(first.backend, sp_test_comm(), 1, &second.transport, &error),
-              &error);
+    connect_link(&second, impatient.timeout_seconds);
     if (sp_test_rank() > 0) {
         assert_ok(start_all_to_all(&first), &error);
         assert_fails(first.ops->wait(first.queue, &error), &error, SHARDPLAN_TRANSPORT_ERROR,

@@ -1,5 +1,6 @@
 /* Misuse and bad input are errors on every rank. No weight changes, and the step goes on working.
  */
+#include "embedding/overlap.h"
 #include "tests/step/trial.h"
 
 #include <math.h>
@@ -100,6 +101,56 @@ static void one_ranks_bad_matrices_are_refused(void **state)
         *matrix = good;
         (gradients ? pass_backward : pass_forward)(p);
     }
+}
+
+static void results_that_overlap_are_refused(void **state)
+{
+    pass *p = *state;
+    pass_draw_exactly(p, 1, BAGS, LENGTH);
+    pass_route(p, true);
+    shardplan_matrix *outputs = p->s.output_list;
+    const shardplan_matrix good[] = {outputs[0], outputs[1]};
+    if (is_last_rank()) { /* side by side, but for the row_stride */
+        outputs[0].row_stride = outputs[1].row_stride = 0;
+        outputs[1].data = (float *)outputs[0].data + p->t->d.tables[0].dim;
+    }
+    assert_harmless(p, forward(p), "its output overlaps that of feature \"f0\"");
+    memcpy(outputs, good, sizeof good);
+    pass_forward(p);
+}
+
+static void overlaps_are_found_exactly(void **state)
+{
+    (void)state;
+    enum { EXTENTS = 4, BYTES = 256 };
+    sp_dice dice = {.seed = 1};
+    int found = 0;
+    for (int round = 0; round < 20000; round++) {
+        sp_extent extents[EXTENTS];
+        unsigned owners_of[BYTES] = {0};
+        const int64_t usual_stride = sp_draw_between(&dice, 3, 24);
+        for (size_t e = 0; e < EXTENTS; e++) {
+            const int64_t stride =
+                sp_one_in(&dice, 4) ? sp_draw_between(&dice, 3, 24) : usual_stride;
+            const sp_extent drawn = {sp_draw_between(&dice, 0, round % 2 ? 24 : 99),
+                                     sp_draw_between(&dice, 1, 3), stride,
+                                     sp_draw_between(&dice, 1, 5), e};
+            extents[e] = drawn;
+            for (size_t i = 0; i < drawn.rows * drawn.width; i++)
+                owners_of[drawn.start + i / drawn.width * drawn.stride + i % drawn.width] |= 1U
+                                                                                             << e;
+        }
+        size_t pair[2] = {0};
+        const bool overlaps = sp_find_overlap(extents, EXTENTS, pair);
+        bool any = false, named = false;
+        for (size_t i = 0; i < BYTES; i++) {
+            any |= __builtin_popcount(owners_of[i]) > 1;
+            named |= pair[0] != pair[1] && owners_of[i] >> pair[0] & owners_of[i] >> pair[1] & 1;
+        }
+        assert_true(overlaps == any && named == any);
+        found += any;
+    }
+    assert_in_range(found, 2000, 18000);
 }
 
 static void too_few_features_are_refused(void **state)
@@ -273,6 +324,8 @@ int main(void)
         VARIED_TEST(calls_out_of_turn_are_refused),
         cmocka_unit_test(a_backward_needs_an_optimizer),
         VARIED_TEST(one_ranks_bad_matrices_are_refused),
+        VARIED_TEST(results_that_overlap_are_refused),
+        cmocka_unit_test(overlaps_are_found_exactly),
         VARIED_TEST(too_few_features_are_refused),
         VARIED_TEST(a_bad_id_in_any_feature_is_named),
         VARIED_TEST(bad_bounds_are_refused),
