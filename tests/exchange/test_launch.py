@@ -31,13 +31,13 @@ class Launch(commands.CommandTest):
     def test_one_of_several_that_cannot_join_the_others_is_refused(self) -> None:
         for name, variables in LAUNCHERS:
             with self.subTest(variables):
-                message = run("shardplan-run", "plan", status=1, env=variables).stderr
+                message = run("shardplan-bench", "plan", status=1, env=variables).stderr
                 self.assertRegex(message, f"{name}.* one of 2 .*SHARDPLAN_ALONE=1")
-                run("shardplan-run", "plan", env=variables | {"SHARDPLAN_ALONE": "1"})
+                run("shardplan-bench", "plan", env=variables | {"SHARDPLAN_ALONE": "1"})
 
     def test_a_lone_process_of_a_launcher_runs(self) -> None:
-        run("shardplan-run", "plan", env={"RANK": "0", "WORLD_SIZE": "1"})
-        run("shardplan-run", "plan", env={"SLURM_NTASKS": "8", "SLURM_PROCID": "0"})
+        run("shardplan-bench", "plan", env={"RANK": "0", "WORLD_SIZE": "1"})
+        run("shardplan-bench", "plan", env={"SLURM_NTASKS": "8", "SLURM_PROCID": "0"})
 
     def test_thread_counts_that_cannot_work_are_refused(self) -> None:
         for count in ("100000", "0", "-1", "two"):
@@ -56,7 +56,7 @@ class Launch(commands.CommandTest):
         self.assertIn("of 1000 threads could be started", message)
 
     def test_dense_layers_under_a_limit_on_memory_run_or_say_why_not(self) -> None:
-        layers = [{"name": "l", "type": "linear", "out_features": 512}]
+        layers = [{"name": "l", "op": "linear", "out_features": 512}]
         write_plan(tables=[], dense={"in_features": 512, "layers": layers})
         write_tensors("in", {"dense.input": Tensor("F32", [64, 512], [1] * 64 * 512)})
         command = ["shardplan-run", "plan", "--input=in", "--output=out"]
@@ -71,7 +71,7 @@ class Launch(commands.CommandTest):
         for shared in "01":
             for plans in ("plan", "never"), ("never", "plan"):
                 flags = ["--world-size=2", "--timeout=1"]
-                first, second = (["-n", "1", "shardplan-run", plan, *flags] for plan in plans)
+                first, second = (["-n", "1", "shardplan-bench", plan, *flags] for plan in plans)
                 env = {"SHARDPLAN_SHARED_MEMORY": shared}
                 message = run("mpirun", *first, ":", *second, status=1, env=env).stderr
                 self.assertRegex(message, f"timed out after 1 s.* rank {plans.index('never')} has")
