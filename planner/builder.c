@@ -9,8 +9,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Takes over `document`, which is NULL when out of memory. */
-static shardplan_status create(json_t *document, const char *source, size_t folder_length,
+shardplan_status sp_builder_of(json_t *document, const char *source, size_t folder_length,
                                shardplan_builder **out, shardplan_error **error)
 {
     shardplan_builder *builder = SP_NEW(shardplan_builder, 1);
@@ -33,13 +32,14 @@ shardplan_status shardplan_builder_create(shardplan_builder **out, shardplan_err
 {
     json_t *document = json_object();
     const bool ok = sp_set(document, "version", json_integer(SP_PLAN_VERSION));
-    return create(sp_keep_if(ok, document), NULL, 0, out, error);
+    return sp_builder_of(sp_keep_if(ok, document), NULL, 0, out, error);
 }
 
 shardplan_status shardplan_builder_from_plan(const shardplan_plan *plan, shardplan_builder **out,
                                              shardplan_error **error)
 {
-    return create(json_incref(plan->document), plan->source, plan->folder_length, out, error);
+    return sp_builder_of(json_incref(plan->document), plan->source, plan->folder_length, out,
+                         error);
 }
 
 shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder **out,
@@ -49,7 +49,7 @@ shardplan_status shardplan_builder_from_file(const char *path, shardplan_builder
     *out = NULL;
     const shardplan_status status = sp_parse_object_file(path, sp_passed_limit, &document, error);
     return status == SHARDPLAN_OK
-               ? create(document, sp_source_name(path), sp_folder_length(path), out, error)
+               ? sp_builder_of(document, sp_source_name(path), sp_folder_length(path), out, error)
                : status;
 }
 
@@ -60,7 +60,7 @@ shardplan_status shardplan_builder_from_json(const char *text, size_t length, co
     *out = NULL;
     const shardplan_status status = sp_parse_object(
         text, length, source ? source : "the plan's text", sp_passed_limit, &document, error);
-    return status == SHARDPLAN_OK ? create(document, source, 0, out, error) : status;
+    return status == SHARDPLAN_OK ? sp_builder_of(document, source, 0, out, error) : status;
 }
 
 void shardplan_builder_destroy(shardplan_builder *builder)
@@ -213,11 +213,28 @@ static bool set_init(json_t *object, const shardplan_table *table)
     return set_scalars(sp_edit_member(object, "init", json_object), sp_init_keys, SP_ALL, table);
 }
 
-static json_t *table_json(const shardplan_table *table, const shardplan_optimizer *optimizer)
+bool sp_set_id_profile(json_t *table, const shardplan_id_profile *profile)
+{
+    json_t *object = json_object();
+    json_t *description = json_object_get(json_object_get(table, "id_profile"), "description");
+    bool ok = set_scalars(object, sp_id_profile_keys, SP_ALL, profile) &&
+              (!description || sp_set(object, "description", json_incref(description))) &&
+              (profile->group_count > 0 ? sp_set(object, "groups", json_array())
+                                        : sp_set(object, "zipf", real_json(profile->zipf)));
+    for (size_t g = 0; ok && profile->groups && g < profile->group_count; g++)
+        ok = sp_append(
+            json_object_get(object, "groups"),
+            sp_numbers_json(NULL, &profile->groups[g * SP_GROUP_FIELDS], SP_GROUP_FIELDS));
+    return sp_set(table, "id_profile", sp_keep_if(ok, object));
+}
+
+static json_t *table_json(const shardplan_table *table, const shardplan_optimizer *optimizer,
+                          const shardplan_id_profile *profile)
 {
     json_t *object = json_object();
     const bool ok = set_scalars(object, sp_table_keys, SP_ALL, table) &&
                     set_features(object, table) && set_init(object, table) &&
+                    (!table->id_profile || sp_set_id_profile(object, profile)) &&
                     (!table->optimizer || sp_set(object, "optimizer", optimizer_json(optimizer))) &&
                     (!table->frozen || sp_set(object, "optimizer", json_string("none")));
     return sp_keep_if(ok, object);
@@ -228,10 +245,14 @@ shardplan_status shardplan_builder_add_table(shardplan_builder *builder,
 {
     shardplan_table given;
     shardplan_optimizer optimizer;
+    shardplan_id_profile profile;
     shardplan_status status =
         sp_read_sized(&given, sizeof given, table, "shardplan_table", &builder->faults);
     if (status == SHARDPLAN_OK)
         status = sp_read_sized(&optimizer, sizeof optimizer, given.optimizer, "shardplan_optimizer",
+                               &builder->faults);
+    if (status == SHARDPLAN_OK)
+        status = sp_read_sized(&profile, sizeof profile, given.id_profile, "shardplan_id_profile",
                                &builder->faults);
     if (status == SHARDPLAN_OK && given.frozen && optimizer.type != SHARDPLAN_NO_OPTIMIZER)
         status =
@@ -242,7 +263,7 @@ shardplan_status shardplan_builder_add_table(shardplan_builder *builder,
     if (status != SHARDPLAN_OK || is_misshapen(builder->document, "tables", JSON_ARRAY))
         return status;
     json_t *tables = edit_part(builder, "tables", json_array);
-    return sp_builder_status(builder, sp_append(tables, table_json(&given, &optimizer)));
+    return sp_builder_status(builder, sp_append(tables, table_json(&given, &optimizer, &profile)));
 }
 
 shardplan_status shardplan_builder_set_dense(shardplan_builder *builder, int64_t in_features,

@@ -23,4 +23,11 @@ static inline shardplan_status sp_builder_status(shardplan_builder *builder, boo
     return ok ? SHARDPLAN_OK : SHARDPLAN_OUT_OF_MEMORY;
 }
 
+/* Takes over `document`, which is NULL when out of memory. */
+shardplan_status sp_builder_of(json_t *document, const char *source, size_t folder_length,
+                               shardplan_builder **out, shardplan_error **error);
+
+/* Replaces a table's, keeping the description. False when out of memory. */
+bool sp_set_id_profile(json_t *table, const shardplan_id_profile *profile);
+
 #endif

@@ -1,8 +1,6 @@
 /* The builder's calls that change tables which it already has. */
 #include "planner/builder.h"
 
-#include <inttypes.h>
-
 /* Catches up with the tables that were added since the last look-up. */
 static bool index_tables(shardplan_builder *builder)
 {
@@ -155,72 +153,5 @@ shardplan_status shardplan_builder_unpin(shardplan_builder *builder)
     bool ok = fit_to_world_size(builder);
     for (size_t t = 0; ok && t < count; t++)
         ok = unpin_table(builder, t);
-    return sp_builder_status(builder, ok);
-}
-
-/* Where `row` of `rows` lies among `new_rows`. */
-static int64_t scale_row(int64_t row, int64_t rows, int64_t new_rows)
-{
-    return (int64_t)(__extension__(__int128) row * new_rows / rows);
-}
-
-static bool adds_up(const json_t *sizes, int64_t rows)
-{
-    int64_t sum = 0, size;
-    for (size_t i = 0; i < json_array_size(sizes); i++) {
-        if (!sp_json_whole(json_array_get(sizes, i), &size) || size < 0)
-            return false;
-        sum = sp_add(sum, size);
-    }
-    return sum == rows;
-}
-
-static bool shrink_row_sizes(json_t *table, int64_t rows, int64_t new_rows)
-{
-    const json_t *sharding = json_object_get(table, "sharding");
-    const json_t *sizes = json_object_get(sharding, "sizes");
-    if (sp_find_choice(&sp_shardings, json_object_get(sharding, "type")) != SHARDPLAN_ROW_WISE ||
-        !adds_up(sizes, rows))
-        return true;
-    json_t *scaled = json_array();
-    bool ok = true;
-    int64_t start = 0, size = 0;
-    for (size_t i = 0; ok && i < json_array_size(sizes); i++, start += size) {
-        sp_json_whole(json_array_get(sizes, i), &size);
-        ok = sp_append(scaled, json_integer(scale_row(start + size, rows, new_rows) -
-                                            scale_row(start, rows, new_rows)));
-    }
-    return sp_set(sp_edit_member(table, "sharding", json_object), "sizes", sp_keep_if(ok, scaled));
-}
-
-/* Values that have a fault stay as they are, to be reported. */
-static bool shrink_table(json_t *table, int64_t rows, int64_t new_rows)
-{
-    int64_t padding;
-    bool ok = sp_set(table, "num_embeddings", json_integer(new_rows)) &&
-              shrink_row_sizes(table, rows, new_rows);
-    if (sp_json_whole(json_object_get(table, "padding_idx"), &padding) && padding >= -rows &&
-        padding < rows)
-        ok &= sp_set(table, "padding_idx",
-                     json_integer(SP_MAX(-new_rows, SP_MIN(padding, new_rows - 1))));
-    (void)json_object_del(table, "shards");
-    return ok;
-}
-
-shardplan_status shardplan_builder_limit_rows(shardplan_builder *builder, int64_t max_rows)
-{
-    if (max_rows < 1)
-        return sp_fail(&builder->faults, SHARDPLAN_INVALID,
-                       "shardplan_builder_limit_rows: max_rows is %" PRId64 "; allowed: 1 or more",
-                       max_rows);
-    const size_t count = json_array_size(json_object_get(builder->document, "tables"));
-    bool ok = true;
-    for (size_t t = 0; ok && t < count; t++) {
-        const json_t *table = json_array_get(json_object_get(builder->document, "tables"), t);
-        int64_t rows;
-        if (sp_json_whole(json_object_get(table, "num_embeddings"), &rows) && rows > max_rows &&
-            rows <= SP_MAX_ROWS)
-            ok = shrink_table(sp_edit_table(&builder->document, t), rows, max_rows);
-    }
     return sp_builder_status(builder, ok);
 }

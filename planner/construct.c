@@ -105,6 +105,7 @@ shardplan_status shardplan_construct_plan(const shardplan_builder *builder, shar
     plan->references = 1;
     plan->folder_length = builder->folder_length;
     plan->document = json_incref(builder->document);
+    plan->given = json_incref(builder->document);
     if (builder->source)
         plan->source = sp_duplicate(builder->source, strlen(builder->source) + 1, 1);
     const shardplan_status status = builder->source && !plan->source

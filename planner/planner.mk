@@ -5,26 +5,29 @@ libcore_la_SOURCES += \
 	planner/cost/fit.h planner/cost/hardware.c planner/cost/hardware.h planner/cost/relaxation.c \
 	planner/cost/relaxation.h planner/cost/tally.c planner/cost/tally.h planner/cost/transfer.c \
 	planner/cost/transfer.h planner/json/bytes.c planner/json/edit.c planner/json/edit.h \
-	planner/json/write.c planner/plan/guard.c planner/plan/hash.c planner/plan/keys.c \
-	planner/plan/keys.h planner/plan/memory.c planner/plan/memory.h planner/plan/optimizer.c \
-	planner/plan/optimizer.h planner/plan/parameters.c planner/plan/parameters.h \
-	planner/plan/plan.c planner/plan/plan.h planner/plan/queries.c planner/plan/route.c \
-	planner/plan/route.h planner/report/advice.c planner/report/diff.c planner/report/format.c \
-	planner/report/format.h planner/report/render.c planner/report/report.c \
-	planner/report/report.h planner/report/svg.c planner/search/candidates.c \
-	planner/search/directive.c planner/search/home.c planner/search/improve.c \
-	planner/search/limits.c planner/search/options.c planner/search/packing.c \
-	planner/search/place.c planner/search/remedies.c planner/search/search.c \
-	planner/search/search.h planner/search/shortage.c planner/search/state.h \
-	planner/search/uneven.c planner/spmd/assign_memory.c planner/spmd/dense_memory.c \
-	planner/spmd/dense_memory.h planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h \
-	planner/spmd/moves.c planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
+	planner/json/write.c planner/json/write.h planner/plan/band.c planner/plan/band.h \
+	planner/plan/guard.c planner/plan/hash.c planner/plan/id_profile.c planner/plan/id_profile.h \
+	planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c planner/plan/memory.h \
+	planner/plan/optimizer.c planner/plan/optimizer.h planner/plan/parameters.c \
+	planner/plan/parameters.h planner/plan/plan.c planner/plan/plan.h planner/plan/queries.c \
+	planner/plan/route.c planner/plan/route.h planner/profile/groups.c planner/profile/groups.h \
+	planner/profile/profiler.c planner/profile/sample.c planner/profile/sample.h \
+	planner/report/advice.c planner/report/diff.c planner/report/format.c planner/report/format.h \
+	planner/report/render.c planner/report/report.c planner/report/report.h planner/report/svg.c \
+	planner/search/candidates.c planner/search/directive.c planner/search/home.c \
+	planner/search/improve.c planner/search/limits.c planner/search/options.c \
+	planner/search/packing.c planner/search/place.c planner/search/remedies.c \
+	planner/search/search.c planner/search/search.h planner/search/shortage.c \
+	planner/search/state.h planner/search/uneven.c planner/shrink.c \
+	planner/spmd/assign_memory.c planner/spmd/dense_memory.c planner/spmd/dense_memory.h \
+	planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h planner/spmd/moves.c \
+	planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
 	planner/spmd/placement.h planner/spmd/print.c planner/spmd/reshard.c planner/spmd/rules.c \
 	planner/spmd/rules.h planner/spmd/schedule.c planner/spmd/schedule.h planner/spmd/simplify.c \
 	planner/validate/dense.c planner/validate/directive.c planner/validate/features.c \
-	planner/validate/node.c planner/validate/node.h planner/validate/plan.c \
-	planner/validate/table.c planner/validate/validate.h
-pkginclude_HEADERS += include/shardplan/explain.h include/shardplan/spmd.h
+	planner/validate/id_profile.c planner/validate/node.c planner/validate/node.h \
+	planner/validate/plan.c planner/validate/table.c planner/validate/validate.h
+pkginclude_HEADERS += include/shardplan/explain.h include/shardplan/profile.h include/shardplan/spmd.h
 
 # Every command links this.
 noinst_LTLIBRARIES += liboptions.la
@@ -56,7 +59,8 @@ EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_pla
 
 if HAVE_CMOCKA
 planner_programs = tests/base/test_base tests/sharders/test_sharders tests/planner/test_builder \
-	tests/planner/test_keys tests/planner/test_packing tests/planner/test_report \
+	tests/planner/test_keys tests/planner/test_packing \
+	tests/planner/test_report \
 	tests/planner/test_search tests/planner/spmd/test_rules tests/planner/spmd/test_simplify
 check_PROGRAMS += $(planner_programs)
 TESTS += $(planner_programs)

@@ -51,6 +51,14 @@ typedef struct {
 
 typedef struct {
     size_t size;
+    double zipf; /* counts where there are no groups */
+    int64_t distinct_ids;
+    size_t group_count;
+    const int64_t *groups; /* four numbers for each: its first row, rows, ids and draws */
+} shardplan_id_profile;
+
+typedef struct {
+    size_t size;
     const char *name;
     int64_t num_embeddings, embedding_dim;
     shardplan_dtype dtype;
@@ -70,6 +78,7 @@ typedef struct {
     bool weighted;
     bool frozen;            /* "optimizer": "none", in place of `optimizer` */
     const char *weight_key; /* its tensor in weight files; NULL: found by the table's name */
+    const shardplan_id_profile *id_profile; /* NULL: uniform ids */
 } shardplan_table;
 
 typedef enum {
@@ -124,9 +133,12 @@ shardplan_status shardplan_builder_set_dense(shardplan_builder *builder, int64_t
                                              int mesh_data, int mesh_model);
 shardplan_status shardplan_builder_add_layer(shardplan_builder *builder,
                                              const shardplan_layer *layer);
-/* Shrinks every table to at most max_rows rows, with its row sizes and padding row, so that a large
- * plan can be tried on a small machine. */
+/* Shrinks every table to at most max_rows rows, with its row sizes, id profile and padding row, so
+ * that a large plan can be tried on a small machine. To keep the full plan's placement, call it on
+ * a builder from that plan. */
 shardplan_status shardplan_builder_limit_rows(shardplan_builder *builder, int64_t max_rows);
+/* The row of a table so shrunk that stands for `row` of its `rows`. */
+int64_t shardplan_limited_row(int64_t row, int64_t rows, int64_t max_rows);
 /* Makes every table auto and drops its shards, so that a resolved plan suits another world_size;
  * set that first. A local_size or mesh that does not fit it takes its default, and a list of equal
  * memory limits becomes one. */

@@ -1,6 +1,7 @@
 /* Writes a plan's document in one form, whatever way it was typed: keys in a fixed order, choices
  * by their own names, no nulls, and a table or layer on a line or a few. */
-#include "base/json/write.h"
+#include "planner/json/write.h"
+
 #include "base/alloc.h"
 #include "base/atomic_file.h"
 #include "base/unicode.h"
@@ -13,7 +14,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { LINE_WIDTH = 100 };
+enum { LINE_WIDTH = 100, LISTS_PER_LINE = 3, LISTS_INDENT = 7 };
 
 static const json_t *member(const json_t *object, const sp_key *key)
 {
@@ -33,8 +34,13 @@ static void put_plain(sp_text *out, const json_t *value, const sp_key *key)
         sp_text_printf(out, "\"%s\"", sp_choice_of(key->choices, choice).name);
     } else if (json_is_array(value)) {
         for (size_t i = 0; i < json_array_size(value); i++) {
-            sp_put(out, i == 0 ? "[" : ", ");
-            sp_put_scalar(out, json_array_get(value, i), SIZE_MAX);
+            const json_t *entry = json_array_get(value, i);
+            sp_put(out, i == 0 ? "[" : ",");
+            if (json_is_array(entry) && i % LISTS_PER_LINE == 0)
+                sp_text_printf(out, "\n%*s", LISTS_INDENT, "");
+            else if (i > 0)
+                sp_put(out, " ");
+            put_plain(out, entry, key);
         }
         sp_put(out, "]");
     } else {
@@ -75,7 +81,7 @@ static void put_entry(sp_text *out, const json_t *entry, const sp_key *keys, int
     sp_text word = {0};
     size_t column = 0;
     for (const sp_key *key = keys; key->name; key++) {
-        if (!member(entry, key))
+        if (!member(entry, key) || key->keys == sp_shard_keys)
             continue;
         word.length = 0;
         put_member(&word, member(entry, key), key);
@@ -109,15 +115,16 @@ static void put_shards(sp_text *out, const sp_grid *grid, int indent)
     sp_put(out, "]");
 }
 
-/* `tables`, if given, supplies each entry's shards. */
+/* `tables`, if given, supplies the shards: of all entries, or of those that list them. */
 static void put_list(sp_text *out, const json_t *list, const sp_key *key, const sp_table *tables,
-                     int indent)
+                     bool with_shards, int indent)
 {
     put_key(out, key);
     sp_put(out, "[");
     for (size_t i = 0; i < json_array_size(list); i++) {
         put_entry(out, json_array_get(list, i), key->keys, indent + 2);
-        if (tables)
+        if (tables &&
+            (with_shards || json_is_array(json_object_get(json_array_get(list, i), "shards"))))
             put_shards(out, &tables[i].grid, indent + 2);
         sp_put(out, i + 1 < json_array_size(list) ? "}," : "}");
     }
@@ -126,7 +133,7 @@ static void put_list(sp_text *out, const json_t *list, const sp_key *key, const 
 
 /* The plan, or its dense part, with a member to a line. */
 static void put_block(sp_text *out, const json_t *object, const sp_key *keys,
-                      const sp_table *tables, int indent)
+                      const sp_table *tables, bool with_shards, int indent)
 {
     const char *separator = "{";
     for (const sp_key *key = keys; key->name; key++) {
@@ -137,9 +144,9 @@ static void put_block(sp_text *out, const json_t *object, const sp_key *keys,
         separator = ",";
         if (key->keys == sp_dense_keys) {
             put_key(out, key);
-            put_block(out, value, key->keys, NULL, indent + 2);
+            put_block(out, value, key->keys, NULL, false, indent + 2);
         } else if (key->keys && json_is_array(value)) {
-            put_list(out, value, key, tables, indent + 2);
+            put_list(out, value, key, tables, with_shards, indent + 2);
         } else {
             put_member(out, value, key);
         }
@@ -147,19 +154,20 @@ static void put_block(sp_text *out, const json_t *object, const sp_key *keys,
     sp_text_printf(out, "\n%*s}", indent, "");
 }
 
-static shardplan_status to_text(const json_t *document, const sp_table *tables, char **text,
-                                shardplan_error **error)
+shardplan_status sp_document_to_text(const shardplan_plan *plan, json_t *document, bool with_shards,
+                                     char **text, shardplan_error **error)
 {
-    sp_text out = {0};
-    put_block(&out, document, sp_plan_keys, tables, 0);
+    sp_text out = {.failed = !document};
+    put_block(&out, document, sp_plan_keys, plan->tables, with_shards, 0);
     sp_put(&out, "\n");
+    json_decref(document);
     return sp_hand_over(&out, "the plan's text", text, error);
 }
 
 shardplan_status shardplan_plan_to_json(const shardplan_plan *plan, bool with_shards, char **text,
                                         shardplan_error **error)
 {
-    return to_text(plan->document, with_shards ? plan->tables : NULL, text, error);
+    return sp_document_to_text(plan, json_incref(plan->document), with_shards, text, error);
 }
 
 /* False sets errno. */
@@ -171,13 +179,11 @@ static bool find_folder(const char *path, size_t length, char absolute[PATH_MAX]
            realpath(folder, absolute);
 }
 
-/* The plan's document as it must stand in a file at `path`, to name the same profile from there.
- * Release *document with json_decref(), whatever the outcome. */
+/* Makes the document name the same hardware profile from a file at `path`. */
 static shardplan_status document_at(const shardplan_plan *plan, const char *path, json_t **document,
                                     shardplan_error **error)
 {
     char from[PATH_MAX], to[PATH_MAX];
-    *document = json_incref(plan->document);
     if (!sp_names_a_profile_file(plan) || plan->hardware[0] == '/')
         return SHARDPLAN_OK;
     if (!find_folder(plan->source, plan->folder_length, from))
@@ -200,17 +206,23 @@ static shardplan_status document_at(const shardplan_plan *plan, const char *path
     return done ? SHARDPLAN_OK : sp_out_of_memory(error, "the plan's text");
 }
 
-shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shards, const char *path,
-                                     shardplan_error **error)
+shardplan_status sp_save_document(const shardplan_plan *plan, json_t *document, bool with_shards,
+                                  const char *path, shardplan_error **error)
 {
-    json_t *document;
     char *text = NULL;
     shardplan_status status = document_at(plan, path, &document, error);
     if (status == SHARDPLAN_OK)
-        status = to_text(document, with_shards ? plan->tables : NULL, &text, error);
-    json_decref(document);
+        status = sp_document_to_text(plan, document, with_shards, &text, error);
+    else
+        json_decref(document);
     if (status == SHARDPLAN_OK)
         status = sp_write_whole_file(path, text, strlen(text), error);
     free(text);
     return status;
+}
+
+shardplan_status shardplan_plan_save(const shardplan_plan *plan, bool with_shards, const char *path,
+                                     shardplan_error **error)
+{
+    return sp_save_document(plan, json_incref(plan->document), with_shards, path, error);
 }

@@ -47,6 +47,11 @@ static uint64_t hash_table(uint64_t hash, const sp_table *table)
     const int64_t counts[] = {(int64_t)table->feature_count, grid->copies};
     hash = hash_scalars(hash_scalars(hash, sp_table_keys, table), sp_init_keys, table);
     hash = hash_scalars(hash, sp_optimizer_keys, &table->optimizer);
+    if (table->id_profile) { /* routes may follow from it */
+        const shardplan_id_profile *given = &table->id_profile->given;
+        hash = hash_scalars(hash, sp_id_profile_keys, given);
+        hash = hash_wholes(hash, given->groups, given->group_count * SP_GROUP_FIELDS);
+    }
     hash = hash_wholes(hash, counts, SP_COUNT(counts));
     hash = hash_wholes(hash, grid->row_cuts, (size_t)grid->row_bands + 1);
     hash = hash_wholes(hash, grid->column_cuts, (size_t)grid->column_bands + 1);

@@ -34,6 +34,7 @@ const sp_interval sp_not_negative = {0, FLT_MAX, .words = "a number, 0 or more"}
 static const sp_interval positive = {FLT_TRUE_MIN, FLT_MAX, .words = "a number above 0"};
 static const sp_interval decay = {0, 1 - 0x1p-53, .words = "a number, 0 or more and below 1"};
 static const sp_interval norm_order = {FLT_TRUE_MIN, FLT_MAX, "\"inf\" or a number above 0", true};
+static const sp_interval exponent = {0, 20, .words = "a number from 0 to 20"};
 
 /* BLAS counts in int. */
 enum { MAX_FEATURES = INT32_MAX };
@@ -45,6 +46,7 @@ enum { MAX_FEATURES = INT32_MAX };
 #define TOPOLOGY(member) FIELD(shardplan_plan, member), FIELD(shardplan_topology, member)
 #define OPTIMIZER(member) FIELD(shardplan_optimizer, member), FIELD(shardplan_optimizer, member)
 #define TABLE(own, given) FIELD(sp_table, own), FIELD(shardplan_table, given)
+#define ID_PROFILE(member) FIELD(shardplan_id_profile, member), FIELD(shardplan_id_profile, member)
 #define LAYER(member) FIELD(sp_layer, member), FIELD(shardplan_layer, member)
 #define SETTING(member) OPTIMIZER(member), FIELD(shardplan_optimizer, has_##member)
 #define APART .reading = SP_READ_APART
@@ -106,6 +108,7 @@ const sp_key sp_table_keys[] = {
     {"pooling", SP_KEY_CHOICE, TABLE(pooling, pooling), .choices = &poolings},
     {.name = "feature_names"},
     {.name = "pooling_factor"},
+    {"id_profile", .keys = sp_id_profile_keys},
     {"weighted", SP_KEY_SWITCH, TABLE(weighted, weighted), .fallback = false},
     {"padding_idx", SP_KEY_WHOLE, TABLE(padding_row, padding_idx),
      FIELD(shardplan_table, has_padding_idx), .fallback = -1, .among = FIELD(sp_table, rows)},
@@ -116,6 +119,14 @@ const sp_key sp_table_keys[] = {
     {"optimizer", .keys = sp_optimizer_keys},
     {"sharding", .keys = sp_sharding_keys},
     {"shards", .keys = sp_shard_keys},
+    {0},
+};
+
+const sp_key sp_id_profile_keys[] = {
+    {"zipf", SP_KEY_REAL, ID_PROFILE(zipf), .interval = &exponent},
+    {"distinct_ids", SP_KEY_WHOLE, ID_PROFILE(distinct_ids), .max = INT64_MAX},
+    {.name = "description"},
+    {.name = "groups"},
     {0},
 };
 

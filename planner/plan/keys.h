@@ -89,8 +89,8 @@ typedef struct sp_key {
 } sp_key;
 
 extern const sp_key sp_plan_keys[], sp_topology_keys[], sp_optimizer_keys[], sp_table_keys[],
-    sp_init_keys[], sp_sharding_keys[], sp_shard_keys[], sp_dense_keys[], sp_layer_keys[],
-    sp_layer_sharding_keys[];
+    sp_id_profile_keys[], sp_init_keys[], sp_sharding_keys[], sp_shard_keys[], sp_dense_keys[],
+    sp_layer_keys[], sp_layer_sharding_keys[];
 
 static inline bool sp_takes(const sp_key *key, unsigned groups)
 {

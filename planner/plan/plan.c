@@ -22,6 +22,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     for (size_t t = 0; t < plan->table_count; t++) {
         free(plan->tables[t].directive.places);
         free(plan->tables[t].directive.sizes);
+        sp_id_profile_destroy(plan->tables[t].id_profile);
         sp_grid_destroy(&plan->tables[t].grid);
     }
     free(plan->tables);
@@ -35,6 +36,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     free(plan->source);
     free(plan->refusal);
     json_decref(plan->document);
+    json_decref(plan->given);
     json_decref(plan->names);
     json_decref(plan->joined_names);
     free(plan);

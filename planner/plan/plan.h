@@ -4,6 +4,7 @@
 
 #include "base/row_format.h"
 #include "base/text.h"
+#include "planner/plan/id_profile.h"
 #include "planner/plan/optimizer.h"
 #include "sharders/sharders.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     shardplan_optimizer optimizer; /* the one in force */
     bool frozen;                   /* it has none, whatever the plan's is */
     bool weighted;                 /* estimates count a weight with each id */
+    sp_id_profile *id_profile;     /* NULL: uniform ids */
     sp_directive directive;        /* auto only until the search has run */
     bool was_auto;                 /* the search chose it, within directive.allow */
     sp_grid grid;
@@ -71,6 +73,7 @@ struct shardplan_plan {
     struct sp_memory *memory; /* [world_size], once every table is placed */
     char *refusal; /* why the search found no room, in a plan that may overflow; or NULL */
     struct json_t *document;     /* the resolved plan file, which owns every name and description */
+    struct json_t *given;        /* the same before its auto tables were placed */
     struct json_t *names;        /* of tables and layers: a table's index, or -1 - a layer's */
     struct json_t *joined_names; /* owns the features' names that have an added @<table> */
     size_t references;           /* shardplan_plan_copy() shares the plan, so never change a copy */

@@ -52,6 +52,7 @@ shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
         .optimizer = own->optimizer.type != SHARDPLAN_NO_OPTIMIZER ? &own->optimizer : NULL,
         .has_pooling_factor = true,
         .has_init = true,
+        .id_profile = own->id_profile ? &own->id_profile->given : NULL,
         .frozen = own->frozen,
     };
     sp_give_scalars(sp_table_keys, SP_ALL, own, &described);

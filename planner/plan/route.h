@@ -3,7 +3,7 @@
 #ifndef SP_PLANNER_PLAN_ROUTE_H
 #define SP_PLANNER_PLAN_ROUTE_H
 
-#include "planner/plan/plan.h"
+#include "planner/plan/band.h"
 
 /* Ids travel as 32 bits, counted from their band's first row, so the runtime cuts a longer band. */
 #define SP_MAX_BAND_ROWS (INT64_C(1) << 31)
@@ -29,7 +29,7 @@ typedef enum {
 
 sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut);
 
-/* What one rank's batch of a feature is expected to exchange with one cell, for uniform ids. */
+/* What one rank's batch of a feature is expected to exchange with one cell. */
 typedef struct {
     double ids;          /* that it receives */
     double hits;         /* of those, in its rows */
@@ -38,7 +38,7 @@ typedef struct {
     double column_bytes; /* of its partial bags, per column; their gradients take as many */
 } sp_flow;
 
-/* `share` is the cell's part of the table's rows. */
+/* `share` is the cell's part of the table's ids. */
 sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
                          sp_route route, double share);
 

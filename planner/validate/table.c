@@ -73,6 +73,7 @@ static void read_table(const sp_node *node, shardplan_plan *plan, json_t *reader
         return;
     const sp_node factors = sp_member(node, "pooling_factor"), init = sp_member(node, "init");
     const sp_node sharding = sp_member(node, "sharding"), weighted = sp_member(node, "weighted");
+    const sp_node profile = sp_member(node, "id_profile");
     table->description = json_string_value(sp_member(node, "description").value);
     sp_read_table_names(node, plan, readers);
     read_storage(node, plan, table);
@@ -82,6 +83,7 @@ static void read_table(const sp_node *node, shardplan_plan *plan, json_t *reader
                   shardplan_pooling_name(table->pooling));
     read_pooling_factors(&factors, table->feature_count,
                          &plan->pooling_factors[table->first_feature]);
+    sp_read_id_profile(&profile, table);
     read_init(&init, table);
     if (sharding.value)
         sp_read_directive(&sharding, plan, table);

@@ -21,6 +21,7 @@ void sp_read_tables(const sp_node *list, shardplan_plan *plan);
  */
 void sp_read_table_names(const sp_node *table, shardplan_plan *plan, json_t *readers);
 void sp_name_features(const sp_node *tables, shardplan_plan *plan, json_t *readers);
+void sp_read_id_profile(const sp_node *node, sp_table *table);
 void sp_read_directive(const sp_node *node, const shardplan_plan *plan, sp_table *table);
 void sp_read_dense(const sp_node *node, shardplan_plan *plan);
 /* Reads a directive's object or string, as far as its type. */

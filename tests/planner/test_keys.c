@@ -130,6 +130,7 @@ static void the_schema_has_each_key_and_no_other(void **state)
         {sp_topology_keys, definition("topology")},
         {sp_optimizer_keys, definition("optimizer")},
         {sp_table_keys, definition("table")},
+        {sp_id_profile_keys, definition("idProfile")},
         {sp_init_keys, property(definition("table"), "init")},
         {sp_sharding_keys, definition("directive")},
         {sp_shard_keys, definition("shard")},

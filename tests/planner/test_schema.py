@@ -25,8 +25,8 @@ WORDS = ["CPU", "Float16", "none", "inf", "2 kib", "Row-Wise", "grid", "auto", "
 CONTROLS = {"initial_accumulator_value": 0.1, "weight_decay": 0.1, "stochastic_rounding": True}
 # What a schema cannot say.
 BETWEEN_VALUES = re.compile(
-    r"for each of|add up|divisor|product|no less than|agree|unique|needs \d+ bytes|hardware"
-    r"|(rank|ranks\[\d|host_index|host_indexes\[\d|sizes\[\d|padding_idx)\]? is -?[\de+]+;"
+    r"for each of|rows within|add up|divisor|product|no less than|agree|unique|needs \d+ bytes"
+    r"|hardware|(rank|ranks\[\d|host_index|host_indexes\[\d|sizes\[\d|padding_idx)\]? is -?[\de+]+;"
 )
 
 
@@ -53,6 +53,8 @@ def plans() -> Iterator[Any]:
     )
     for table in [
         FIXTURE["tables"][1],
+        {**small, "id_profile": {"zipf": 1.5}},
+        {**small, "id_profile": {"distinct_ids": 2, "groups": [[1, 2, 2, 9]]}},
         {**small, "optimizer": "none", "weighted": True},
         *({**small, "optimizer": {"type": name, **CONTROLS}} for name in ["adagrad", "adam"]),
         {**small, "sharding": {"type": "auto", "allow": ["row_wise"]}},
