@@ -18,7 +18,7 @@ libcore_la_SOURCES += \
 	planner/search/improve.c planner/search/limits.c planner/search/options.c \
 	planner/search/packing.c planner/search/place.c planner/search/remedies.c \
 	planner/search/search.c planner/search/search.h planner/search/shortage.c \
-	planner/search/state.h planner/search/uneven.c planner/shrink.c \
+	planner/search/skewed.c planner/search/state.h planner/search/uneven.c planner/shrink.c \
 	planner/spmd/assign_memory.c planner/spmd/dense_memory.c planner/spmd/dense_memory.h \
 	planner/spmd/formulas.h planner/spmd/layers.c planner/spmd/lower.h planner/spmd/moves.c \
 	planner/spmd/moves.h planner/spmd/operators.c planner/spmd/placement.c \
@@ -59,7 +59,7 @@ EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_pla
 
 if HAVE_CMOCKA
 planner_programs = tests/base/test_base tests/sharders/test_sharders tests/planner/test_builder \
-	tests/planner/test_keys tests/planner/test_packing \
+	tests/planner/test_keys tests/planner/test_packing tests/planner/test_profile \
 	tests/planner/test_report \
 	tests/planner/test_search tests/planner/spmd/test_rules tests/planner/spmd/test_simplify
 check_PROGRAMS += $(planner_programs)
@@ -73,6 +73,9 @@ tests_planner_test_builder_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
 tests_planner_test_keys_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_packing_SOURCES = tests/planner/test_packing.c $(search_rig)
 tests_planner_test_packing_LDADD = $(CORE_TEST_LIBS)
+tests_planner_test_profile_SOURCES = tests/planner/test_profile.c $(search_rig)
+tests_planner_test_profile_LDADD = $(CORE_TEST_LIBS)
+tests_planner_test_profile_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
 tests_planner_test_report_LDADD = $(CORE_TEST_LIBS)
 tests_planner_test_report_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)
 tests_planner_test_search_SOURCES = tests/planner/test_search.c $(search_rig)

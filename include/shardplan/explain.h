@@ -1,8 +1,8 @@
 /* What a plan will cost, by the planner's model: reports, differences between plans, and hardware
  * profiles fitted to measured times. Needs neither MPI nor a GPU.
  *
- * Times and bytes are those of one step on batch_size bags per rank, with uniform ids: a training
- * step if anything has an optimizer, and else a forward. Dense layers are one stage, "dense". */
+ * Times and bytes are those of one step on batch_size bags per rank, with ids as each table's
+ * id_profile has them: a training step if anything has an optimizer, and else a forward. */
 #ifndef SHARDPLAN_EXPLAIN_H
 #define SHARDPLAN_EXPLAIN_H
 

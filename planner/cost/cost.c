@@ -8,7 +8,7 @@ enum { PAGE_TABLE_REACH = 32 };
 /* What a shard meets in a step, over its table's features and all who ask. */
 typedef struct {
     double lists, ids, hits, bags;
-    double whole_bags; /* the bags that were asked, had the rows not been cut */
+    double whole_ids, whole_bags; /* that were asked, had the rows not been cut */
 } demand;
 
 static bool is_trained(const sp_table *table)
@@ -54,13 +54,6 @@ static sp_route route_of(const sp_model *model, size_t feature, const sp_shape *
     return shape->has_route ? shape->route : sp_choose_route(model->plan, feature, &shape->cut);
 }
 
-/* How many of `rows` rows the uniform reads name: rows (1 - e^-x), with a polynomial for e^x. */
-static double distinct_rows(double rows, double reads)
-{
-    const double x = reads / rows;
-    return reads / (x + 1 / (1 + x / 2 + x * x / 6));
-}
-
 /* A scattered piece of less than a line costs as much as the line. */
 static double moved_bytes(const sp_hardware *hardware, double bytes)
 {
@@ -73,19 +66,15 @@ static double walk_seconds(const sp_hardware *hardware, double whole_bytes)
            (whole_bytes + PAGE_TABLE_REACH * hardware->cache_bytes);
 }
 
-/* The mean time of one read, `row_bytes` wide, of a matrix that is `whole_bytes` large. A row's
- * first read misses the cache, and so do later ones as far as the matrix passes it. */
-static double read_seconds(const sp_hardware *hardware, double rows, double reads,
+/* The time of `hits` reads, `row_bytes` wide, of a matrix that is `whole_bytes` large. */
+static double read_seconds(const sp_hardware *hardware, double hits, double misses,
                            double whole_bytes, double row_bytes)
 {
     const double *unit = hardware->seconds;
-    const double first = reads > 0 ? distinct_rows(rows, reads) / reads : 1;
-    const double evicted = 1 - hardware->cache_bytes / SP_MAX(whole_bytes, hardware->cache_bytes);
     const double bytes = moved_bytes(hardware, row_bytes);
-    return unit[SP_POOLED_ID] + bytes * unit[SP_CACHED_BYTE] +
-           (first + (1 - first) * evicted) *
-               (unit[SP_GATHERED_ROW] + bytes * unit[SP_GATHERED_BYTE] +
-                walk_seconds(hardware, whole_bytes));
+    return hits * (unit[SP_POOLED_ID] + bytes * unit[SP_CACHED_BYTE]) +
+           misses * (unit[SP_GATHERED_ROW] + bytes * unit[SP_GATHERED_BYTE] +
+                     walk_seconds(hardware, whole_bytes));
 }
 
 static void send(const sp_model *model, sp_cost_stage stage, double host_bytes,
@@ -141,6 +130,7 @@ static demand answer(const sp_model *model, const sp_table *table, const sp_shap
         asked.ids += askers * flow.ids;
         asked.hits += askers * flow.hits;
         asked.bags += askers * flow.bags;
+        asked.whole_ids += askers * (double)plan->batch_size * plan->pooling_factors[f];
         asked.whole_bags += askers * (double)plan->batch_size *
                             (table->pooling == SHARDPLAN_POOL_NONE ? plan->pooling_factors[f] : 1);
     }
@@ -177,7 +167,7 @@ static void rewrite_rows(const sp_model *model, const sp_table *table, double na
 }
 
 sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_shape *shape,
-                      double share, double columns)
+                      const sp_band *band, double columns)
 {
     const sp_hardware *hardware = &model->hardware;
     const double *unit = hardware->seconds;
@@ -185,18 +175,20 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const double row_bytes = sp_mean_row_bytes(table->dtype, columns);
     const bool is_split = shape->cut.column_bands > 1;
     sp_cost cost = {0};
-    const demand asked = answer(model, table, shape, share, columns, &cost);
-    const double reads = asked.hits / share;
+    const demand asked = answer(model, table, shape, band->share, columns, &cost);
+    const sp_reads reads = sp_expected_reads(table, band, asked.whole_ids,
+                                             hardware->cache_bytes / whole_row_bytes(table));
     cost.gathered_bytes = asked.hits * row_bytes;
     cost.seconds[SP_COST_POOL] +=
         asked.lists * unit[SP_LIST] + asked.bags * unit[SP_BAG] +
         (asked.ids - asked.hits) * unit[SP_POOLED_ID] +
-        asked.hits * read_seconds(hardware, rows, reads, rows * whole_row_bytes(table), row_bytes);
+        read_seconds(hardware, asked.hits, reads.misses, rows * whole_row_bytes(table), row_bytes);
 
     /* Every copy of a replicated table changes the rows that any rank named. */
     const double copies = shape->cut.replicated ? model->plan->world_size : 1;
-    const double named = share * distinct_rows(rows, copies * reads);
-    const double row_sums = SP_MIN(asked.ids, share * rows);
+    const double named =
+        copies > 1 ? sp_distinct_ids(table, band, copies * asked.whole_ids) : reads.distinct;
+    const double row_sums = SP_MIN(asked.ids, (double)band->rows);
     if (table->max_norm > 0) {
         cost.seconds[SP_COST_POOL] += copies * asked.ids * unit[SP_SORTED_ID] +
                                       named * rewrite_seconds(hardware, table, row_bytes);
@@ -207,11 +199,13 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
         return cost;
     const bool two_passes = is_split && sp_optimizer_kinds[table->optimizer.type].needs_whole_rows;
     const double bags = SP_MAX(asked.whole_bags, 1);
-    const double gradient_read =
-        model->coldness *
-        read_seconds(hardware, bags, reads, bags * width * sizeof(float), columns * sizeof(float));
+    const sp_reads gradients =
+        sp_uniform_reads(bags, asked.whole_ids, hardware->cache_bytes / (width * sizeof(float)));
+    const double gradient_reads =
+        model->coldness * read_seconds(hardware, asked.hits, band->share * gradients.misses,
+                                       bags * width * sizeof(float), columns * sizeof(float));
     cost.seconds[SP_COST_UPDATE] = asked.lists * unit[SP_LIST] + asked.ids * unit[SP_SORTED_ID] +
-                                   (two_passes ? 2 : 1) * asked.hits * gradient_read;
+                                   (two_passes ? 2 : 1) * gradient_reads;
     rewrite_rows(model, table, named, columns, &cost);
     if (two_passes)
         sum_across_columns(model, shape, SP_COST_UPDATE, row_sums, &cost);
@@ -260,7 +254,8 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
     const double bands = (double)cut->row_bands, shards = bands * (double)cut->column_bands;
     sp_cost cost = {0};
     if (cut->replicated) {
-        cost = sp_shard_cost(model, table, shape, 1, (double)table->columns);
+        const sp_band whole = sp_typical_band(table, 1);
+        cost = sp_shard_cost(model, table, shape, &whole, (double)table->columns);
         if (is_trained(table))
             all_reduce(model, table, &cost);
     }
@@ -301,7 +296,8 @@ sp_cost sp_fixed_cost(const sp_model *model, unsigned extras)
                                                  model->plan->local_size);
     const double launch = model->hardware.seconds[SP_LAUNCH], round = launch + collective;
     const double relay = extras & SP_RELAYS ? round : 0;
-    sp_cost cost = {.seconds[SP_COST_DENSE] = model->dense_seconds};
+    sp_cost cost = {.seconds[SP_COST_DENSE_FORWARD] = model->dense_seconds[0],
+                    .seconds[SP_COST_DENSE_BACKWARD] = model->dense_seconds[1]};
     if (model->plan->table_count == 0)
         return cost;
     cost.seconds[SP_COST_ROUTE] = launch + ROUTE_AGREEMENTS * collective;
@@ -351,7 +347,8 @@ const char *sp_cost_stage_name(sp_cost_stage stage)
         [SP_COST_SEND_GRADIENTS] = "exchange_gradients",
         [SP_COST_UPDATE] = "update",
         [SP_COST_ALL_REDUCE] = "all_reduce",
-        [SP_COST_DENSE] = "dense",
+        [SP_COST_DENSE_FORWARD] = "dense_forward",
+        [SP_COST_DENSE_BACKWARD] = "dense_backward",
     };
     return names[stage];
 }
@@ -359,13 +356,14 @@ const char *sp_cost_stage_name(sp_cost_stage stage)
 size_t sp_list_stages(const sp_model *model, sp_cost_stage stages[SP_STAGES])
 {
     static const sp_cost_stage order[SP_STAGES] = {
-        SP_COST_ROUTE,   SP_COST_SEND_IDS,   SP_COST_POOL,   SP_COST_SEND_BAGS,
-        SP_COST_COMBINE, SP_COST_DENSE,      SP_COST_SPREAD, SP_COST_SEND_GRADIENTS,
-        SP_COST_UPDATE,  SP_COST_ALL_REDUCE,
+        SP_COST_ROUTE,          SP_COST_SEND_IDS,      SP_COST_POOL,           SP_COST_SEND_BAGS,
+        SP_COST_COMBINE,        SP_COST_DENSE_FORWARD, SP_COST_DENSE_BACKWARD, SP_COST_SPREAD,
+        SP_COST_SEND_GRADIENTS, SP_COST_UPDATE,        SP_COST_ALL_REDUCE,
     };
     size_t count = 0;
-    for (size_t i = 0; i < SP_STAGES && (model->trains || order[i] != SP_COST_SPREAD); i++) {
-        if (order[i] != SP_COST_DENSE || model->plan->dense.layer_count > 0)
+    for (size_t i = 0; i < SP_STAGES && (model->trains || order[i] != SP_COST_DENSE_BACKWARD);
+         i++) {
+        if (order[i] < SP_COST_DENSE_FORWARD || model->plan->dense.layer_count > 0)
             stages[count++] = order[i];
     }
     return count;

@@ -17,7 +17,8 @@ typedef enum {
     SP_COST_COMBINE,
     SP_COST_SPREAD,
     SP_COST_ALL_REDUCE,
-    SP_COST_DENSE,
+    SP_COST_DENSE_FORWARD,
+    SP_COST_DENSE_BACKWARD,
     SP_STAGES
 } sp_cost_stage;
 enum { SP_SHARD_STAGES = SP_COST_UPDATE + 1 };
@@ -31,7 +32,7 @@ typedef struct {
     sp_hardware hardware;
     bool trains;
     double coldness; /* up to 1: how far what one stage leaves has left the cache by the next */
-    double dense_seconds;
+    double dense_seconds[2]; /* forward and backward */
 } sp_model;
 
 typedef struct {
@@ -59,7 +60,7 @@ sp_model sp_model_of(const shardplan_plan *plan, const sp_hardware *hardware);
 /* What a shard costs its rank. Exchanges count at the shard's end alone: on average the askers' end
  * is as busy, and links carry both ways at once. */
 sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_shape *shape,
-                      double share, double columns);
+                      const sp_band *band, double columns);
 /* What a table costs every rank: for asking, and for its copy if it is replicated. */
 sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape);
 /* Of one collective among `ranks`, `near` of which share a host. */

@@ -79,8 +79,10 @@ bool sp_model_with_layers(const shardplan_plan *plan, const sp_hardware *hardwar
     const bool lowered = sp_lower_layers(&run.schedule, &plan->dense, &form);
     if (lowered)
         sp_simplify(&run.schedule, SP_FORWARD_SLOTS);
-    for (size_t i = 0; lowered && i < run.schedule.count; i++)
-        out->dense_seconds += instruction_seconds(&run, &run.schedule.instructions[i]);
+    for (size_t i = 0; lowered && i < run.schedule.count; i++) {
+        const sp_instruction *at = &run.schedule.instructions[i];
+        out->dense_seconds[at->backward] += instruction_seconds(&run, at);
+    }
     sp_schedule_destroy(&run.schedule);
     return lowered;
 }

@@ -22,8 +22,9 @@ static int64_t table_bytes_on(const shardplan_plan *plan, const sp_table *table,
         if (!cut.replicated && table->grid.ranks[i] != rank)
             continue;
         const sp_shard shard = sp_grid_shard(&table->grid, i);
-        bytes = sp_add(bytes, sp_memory_total(sp_shard_memory(plan, table, &cut, shard.rows.size,
-                                                              shard.columns.size)));
+        const sp_band band = sp_band_at(table, shard.rows);
+        bytes = sp_add(
+            bytes, sp_memory_total(sp_shard_memory(plan, table, &cut, &band, shard.columns.size)));
     }
     return bytes;
 }

@@ -28,6 +28,13 @@ typedef struct {
     bool is_final; /* it also stands for all finer cuts */
 } cut_range;
 
+static sp_cost part_cost(const sp_model *model, const sp_table *table, const sp_shape *shape,
+                         double part, double width)
+{
+    const sp_band band = sp_typical_band(table, part);
+    return sp_shard_cost(model, table, shape, &band, width);
+}
+
 static sp_relaxed_cut price(const sp_model *model, const sp_table *table, const cut_range *range,
                             sp_route route)
 {
@@ -39,16 +46,20 @@ static sp_relaxed_cut price(const sp_model *model, const sp_table *table, const 
     if (shape.cut.replicated)
         return cut;
     /* Uneven bands return fewer bags: the fewest if all but one are as large as they may be. */
-    const double bands = route == SP_ROUTE_MASKED ? (double)shape.cut.row_bands : range->coarsest;
+    const double fewest = table->id_profile ? 1 : range->coarsest;
+    const double bands = route == SP_ROUTE_MASKED ? (double)shape.cut.row_bands : fewest;
     const double columns = (double)shape.cut.column_bands, width = (double)table->columns / columns;
-    const sp_cost full = sp_shard_cost(model, table, &shape, 1 / bands, width);
+    const sp_cost full = part_cost(model, table, &shape, 1 / bands, width);
     sp_cost all = {0};
     if (bands > floor(bands))
-        all = sp_shard_cost(model, table, &shape, 1 - floor(bands) / bands, width);
+        all = part_cost(model, table, &shape, 1 - floor(bands) / bands, width);
     sp_cost_add(&all, &full, floor(bands));
-    const sp_cost largest =
-        range->is_final ? (sp_cost){0}
-                        : sp_shard_cost(model, table, &shape, 1 / range->finest, range->width);
+    sp_cost largest = {0};
+    /* Under skew, the band with the most ids need not be the one with the most rows to fetch. */
+    if (!range->is_final && table->id_profile && shape.cut.row_bands > 1)
+        sp_cost_add(&largest, &all, fmin(range->width / width, 1) / ceil(range->finest));
+    else if (!range->is_final)
+        largest = part_cost(model, table, &shape, 1 / range->finest, range->width);
     for (int stage = 0; stage < SP_SHARD_STAGES; stage++) {
         cut.mean[group_of[stage]] += columns * all.seconds[stage] / model->plan->world_size;
         cut.largest[group_of[stage]] += largest.seconds[stage];
@@ -154,7 +165,7 @@ static void add_family(sp_relaxation *list, const sp_model *model, const sp_tabl
     double fewer = fmax(ceil(wanted.least_pieces / ranks_each) - 1, kind == COLUMNS ? 0 : 1);
     for (int step = 1; fewer < last; step++) {
         /* Rows can be cut anywhere, so there a count need not be whole. */
-        const double more = kind == ROWS
+        const double more = kind == ROWS && !table->id_profile
                                 ? fmin(fewer / 16, floor(fewer) + 1 - fewer + floor(fewer / 16))
                                 : 1 + floor(fewer / 16);
         const double most = fmin(fewer + more, last);

@@ -7,13 +7,12 @@
 #include <string.h>
 
 sp_priced_shard sp_price_cell(const sp_model *model, const sp_table *table, const sp_shape *shape,
-                              int64_t rows, int64_t columns)
+                              const sp_band *band, int64_t columns)
 {
-    const sp_cost cost =
-        sp_shard_cost(model, table, shape, (double)rows / (double)table->rows, (double)columns);
-    const sp_memory memory = sp_shard_memory(model->plan, table, &shape->cut, rows, columns);
+    const sp_cost cost = sp_shard_cost(model, table, shape, band, (double)columns);
+    const sp_memory memory = sp_shard_memory(model->plan, table, &shape->cut, band, columns);
     sp_priced_shard cell = {
-        .rows = rows, .columns = columns, .bytes = (double)sp_memory_total(memory)};
+        .rows = band->rows, .columns = columns, .bytes = (double)sp_memory_total(memory)};
     memcpy(cell.seconds, cost.seconds, sizeof cell.seconds);
     return cell;
 }
@@ -23,8 +22,9 @@ double sp_common_bytes(const shardplan_plan *plan, const sp_table *table, const 
     const int64_t asking = sp_asking_bytes(plan, table, cut);
     if (!cut->replicated)
         return (double)asking;
+    const sp_band whole = sp_typical_band(table, 1);
     return (double)sp_add(
-        asking, sp_memory_total(sp_shard_memory(plan, table, cut, table->rows, table->columns)));
+        asking, sp_memory_total(sp_shard_memory(plan, table, cut, &whole, table->columns)));
 }
 
 bool sp_price_grid(const sp_model *model, const sp_table *table, const sp_grid *grid,
@@ -45,8 +45,12 @@ bool sp_price_grid(const sp_model *model, const sp_table *table, const sp_grid *
         const sp_shard shard = sp_grid_shard(grid, i);
         if (shard.rows.size == 0 || shard.columns.size == 0)
             continue;
-        if (shard.rows.size != cell.rows || shard.columns.size != cell.columns)
-            cell = sp_price_cell(model, table, &out->shape, shard.rows.size, shard.columns.size);
+        if (shard.rows.size != cell.rows || shard.columns.size != cell.columns ||
+            (table->id_profile && shard.rows.offset != cell.first_row)) {
+            const sp_band band = sp_band_at(table, shard.rows);
+            cell = sp_price_cell(model, table, &out->shape, &band, shard.columns.size);
+        }
+        cell.first_row = shard.rows.offset;
         cell.rank = shard.rank;
         out->cells[out->count++] = cell;
     }

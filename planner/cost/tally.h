@@ -7,7 +7,7 @@
 
 typedef struct {
     int rank;
-    int64_t rows, columns;
+    int64_t first_row, rows, columns;
     double bytes;
     double seconds[SP_SHARD_STAGES];
 } sp_priced_shard;
@@ -25,7 +25,7 @@ typedef struct {
 } sp_placement;
 
 sp_priced_shard sp_price_cell(const sp_model *model, const sp_table *table, const sp_shape *shape,
-                              int64_t rows, int64_t columns);
+                              const sp_band *band, int64_t columns);
 double sp_common_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut);
 /* Both are false when out of memory. */
 bool sp_price_grid(const sp_model *model, const sp_table *table, const sp_grid *grid,

@@ -65,8 +65,9 @@ static double sampling_margin(double count)
 }
 
 sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
-                          int64_t rows, int64_t columns)
+                          const sp_band *band, int64_t columns)
 {
+    const int64_t rows = band->rows;
     if (rows == 0 || columns == 0)
         return (sp_memory){0};
     const double askers = cut->replicated && table->max_norm == 0 ? 1 : plan->world_size;
@@ -78,7 +79,7 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     double bytes = 0, ids = 0, bags = 0;
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = sp_choose_route(plan, f, cut);
-        const double share = (double)rows / (double)table->rows;
+        const double share = sp_share_at_most(table, band);
         const double ids_here =
             askers * (double)plan->batch_size * plan->pooling_factors[f] * share;
         const sp_flow flow =
@@ -145,8 +146,9 @@ void sp_tables_memory(const shardplan_plan *plan, sp_memory *ranks)
         const int64_t shards = cut.replicated ? 1 : sp_grid_shard_count(&table->grid);
         for (int64_t i = 0; i < shards; i++) {
             const sp_shard shard = sp_grid_shard(&table->grid, i);
+            const sp_band band = sp_band_at(table, shard.rows);
             sp_memory_add(cut.replicated ? &everywhere : &ranks[shard.rank],
-                          sp_shard_memory(plan, table, &cut, shard.rows.size, shard.columns.size));
+                          sp_shard_memory(plan, table, &cut, &band, shard.columns.size));
         }
     }
     for (int rank = 0; rank < plan->world_size; rank++)

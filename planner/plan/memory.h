@@ -33,7 +33,7 @@ double sp_table_bytes(const sp_table *table);
 
 /* What one shard of a table adds to the rank that holds it. It never falls as the shard grows. */
 sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
-                          int64_t rows, int64_t columns);
+                          const sp_band *band, int64_t columns);
 
 /* The buffers that a table adds to every rank, for asking. */
 int64_t sp_asking_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut);

@@ -24,9 +24,10 @@ static double seconds_if(const sp_tally *tally, const sp_balance *without, const
     const sp_cost before = sp_fixed_cost(model, sp_tally_extras(tally));
     const sp_cost after = sp_fixed_cost(model, sp_tally_extras(tally) | common.extras);
     const double common_bytes = sp_common_bytes(model->plan, table, &shape.cut);
-    const sp_priced_shard cell =
-        replicated ? (sp_priced_shard){0}
-                   : sp_price_cell(model, table, &shape, table->rows, table->columns);
+    const sp_band whole = sp_typical_band(table, 1);
+    const sp_priced_shard cell = replicated
+                                     ? (sp_priced_shard){0}
+                                     : sp_price_cell(model, table, &shape, &whole, table->columns);
     double least = INFINITY;
     for (int rank = 0; rank < model->plan->world_size; rank++) {
         const double room =

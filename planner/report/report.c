@@ -30,9 +30,9 @@ static void weigh_table(shardplan_report *report, size_t t, const sp_placement *
     add_load(load, &placement->common, world_size, 1e3);
     for (size_t i = 0; i < placement->count; i++) {
         const sp_priced_shard *cell = &placement->cells[i];
+        const sp_band band = sp_band_at(table, (sp_range){cell->first_row, cell->rows});
         const sp_cost cost =
-            sp_shard_cost(&report->model, table, &placement->shape,
-                          (double)cell->rows / (double)table->rows, (double)cell->columns);
+            sp_shard_cost(&report->model, table, &placement->shape, &band, (double)cell->columns);
         add_load(load, &cost, 1, 1e3 / world_size);
         add_load(&report->ranks[cell->rank], &cost, 1, 1e3);
         report->ranks[cell->rank].shards++;

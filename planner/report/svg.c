@@ -17,7 +17,7 @@ enum {
     TIME_X = 690,
     TIME_WIDTH = 270,
     TOP = 92,
-    LEGEND_HEIGHT = 96,
+    LEGEND_HEIGHT = 112,
     HOST_GAP = 8,
     CHARACTER_WIDTH = 7,
     LABELLED_HEIGHT = 14,
@@ -38,11 +38,12 @@ static const char *const sharding_colors[] = {[SHARDPLAN_AUTO] =
                                               [SHARDPLAN_GRID] = "#bfa6de"};
 static const char buffer_color[] = "#e2e5e9", dense_color[] = "#c9b18f";
 static const char *const stage_colors[SP_STAGES] = {
-    [SP_COST_ROUTE] = "#9aa5b1",   [SP_COST_SEND_IDS] = "#e8a33d",
-    [SP_COST_POOL] = "#2f6fb0",    [SP_COST_SEND_BAGS] = "#d1603d",
-    [SP_COST_COMBINE] = "#8cb4d9", [SP_COST_DENSE] = dense_color,
-    [SP_COST_SPREAD] = "#b5d3a8",  [SP_COST_SEND_GRADIENTS] = "#9c3f2e",
-    [SP_COST_UPDATE] = "#3f8f5b",  [SP_COST_ALL_REDUCE] = "#7d5ba6"};
+    [SP_COST_ROUTE] = "#9aa5b1",          [SP_COST_SEND_IDS] = "#e8a33d",
+    [SP_COST_POOL] = "#2f6fb0",           [SP_COST_SEND_BAGS] = "#d1603d",
+    [SP_COST_COMBINE] = "#8cb4d9",        [SP_COST_DENSE_FORWARD] = dense_color,
+    [SP_COST_DENSE_BACKWARD] = "#8f7655", [SP_COST_SPREAD] = "#b5d3a8",
+    [SP_COST_SEND_GRADIENTS] = "#9c3f2e", [SP_COST_UPDATE] = "#3f8f5b",
+    [SP_COST_ALL_REDUCE] = "#7d5ba6"};
 
 typedef struct {
     const shardplan_report *report;

@@ -27,8 +27,9 @@ double sp_cut_bytes(const shardplan_plan *plan, const sp_table *table, const sp_
     if (cut->replicated)
         return common;
     const double cells = (double)(cut->row_bands * cut->column_bands);
-    const sp_memory least = sp_shard_memory(plan, table, cut, table->rows / cut->row_bands,
-                                            table->columns / cut->column_bands);
+    const sp_band band = sp_band_of_rows(table, table->rows / cut->row_bands);
+    const sp_memory least =
+        sp_shard_memory(plan, table, cut, &band, table->columns / cut->column_bands);
     return common + SP_MAX(cells * (double)sp_memory_total(least),
                            cells * (double)least.buffers + sp_table_bytes(table));
 }
@@ -108,11 +109,12 @@ sp_option sp_price_option(const sp_model *model, const sp_table *table, shardpla
     option.bytes = sp_cut_bytes(plan, table, &option.shape.cut);
     if (!option.shape.cut.replicated) {
         const double cells = (double)(row_bands * column_bands);
-        const sp_cost cost = sp_shard_cost(model, table, &option.shape, 1 / (double)row_bands,
+        const sp_band mean = sp_typical_band(table, 1 / (double)row_bands);
+        const sp_band first = sp_band_of_rows(table, sp_divide_up(table->rows, row_bands));
+        const sp_cost cost = sp_shard_cost(model, table, &option.shape, &mean,
                                            (double)table->columns / (double)column_bands);
-        option.cell =
-            sp_price_cell(model, table, &option.shape, sp_divide_up(table->rows, row_bands),
-                          sp_divide_up(table->columns, column_bands));
+        option.cell = sp_price_cell(model, table, &option.shape, &first,
+                                    sp_divide_up(table->columns, column_bands));
         option.seconds += cells * sp_cost_seconds(&cost) / plan->world_size;
     }
     return option;

@@ -5,6 +5,7 @@
 #include "planner/plan/keys.h"
 
 #include <math.h>
+#include <string.h>
 
 /* Column cuts keep to multiples of this where they can, for the kernels' vector loads. */
 enum { COLUMN_GRANULE = 4 };
@@ -77,17 +78,17 @@ static double latency_seconds(const sp_search *search, unsigned extras)
 /* How far a placement that the tally holds has lifted ranks past the ceilings. */
 static double lifted_seconds(const sp_search *search, const sp_placement *trial)
 {
-    /* A grid that names a host twice puts several cells on a rank. */
-    const double stacked =
-        trial->type == SHARDPLAN_GRID ? (double)trial->shape.cut.column_bands : 1;
-    double seconds = 0;
+    double seconds = 0, *own = search->rooms; /* a rank may have several of the cells */
     for (int stage = 0; stage < SP_SHARD_STAGES; stage++) {
         double most = 0;
+        for (size_t i = 0; i < trial->count; i++)
+            own[trial->cells[i].rank] = 0;
         for (size_t i = 0; i < trial->count; i++) {
             const sp_priced_shard *cell = &trial->cells[i];
             const double over =
                 search->tally.ranks[cell->rank].seconds[stage] - search->policy.ceiling[stage];
-            most = SP_MAX(most, SP_MIN(over, stacked * cell->seconds[stage]));
+            own[cell->rank] += cell->seconds[stage];
+            most = SP_MAX(most, SP_MIN(over, own[cell->rank]));
         }
         seconds += most;
     }
@@ -136,7 +137,9 @@ static void price_trial(sp_search *search, const sp_item *item, shardplan_shardi
     const sp_table *table = item->table;
     search->trial.type = type;
     search->failed |= !sp_price_grid(search->tally.model, table, &search->grid, &search->trial);
-    search->work += (2 + distinct_cells) * SP_PRICING_WORK * (int64_t)table->feature_count +
+    if (table->id_profile && search->grid.row_bands > 1)
+        distinct_cells = (int64_t)search->trial.count;
+    search->work += (2 + distinct_cells) * sp_pricing_work(table) +
                     4 * (int64_t)search->trial.count + search->plan->world_size / 4;
     search->trial.moved_bytes = 0;
     if (item->home) {
@@ -184,6 +187,49 @@ static bool try_uneven(placing *run, const sp_option *option, int64_t granule, d
     return consider(run, option, UNEVEN_PENALTY * search->least_seconds).overflow <= run->overflow;
 }
 
+static bool is_level(const placing *run, verdict found)
+{
+    return found.overflow <= run->overflow &&
+           found.excess <= UNEVEN_PENALTY * run->search->least_seconds;
+}
+
+static void try_by_ids(placing *run, const sp_option *option, const sp_cut *cut, sp_range hot_rows,
+                       verdict *found)
+{
+    sp_search *search = run->search;
+    const sp_table *table = run->item->table;
+    sp_grid_chunk(&search->grid, table->rows, option->shards, table->columns, 1);
+    memcpy(search->grid.ranks, search->chosen, (size_t)option->shards * sizeof *search->chosen);
+    if (!sp_cut_by_ids(search, run->item, option, *cut, hot_rows, search->policy.margin) &&
+        (fits(run) || !sp_cut_by_ids(search, run->item, option, *cut, hot_rows, 0)))
+        return;
+    price_trial(search, run->item, option->type, 1);
+    *found = consider(run, option, UNEVEN_PENALTY * search->least_seconds);
+}
+
+/* Where the hot rows lie together, a cut by ids leaves the cold ones, their memory and their cache
+ * misses to a few ranks. So it also tries to deal out hot and cold rows apart. Whether any fits. */
+static bool try_skewed(placing *run, const sp_option *option)
+{
+    static const int64_t hot_parts[] = {4, 256}; /* of a band's rows */
+    sp_search *search = run->search;
+    const sp_table *table = run->item->table;
+    const sp_cut cut = search->trial.shape.cut;
+    verdict found = {INFINITY, INFINITY, INFINITY};
+    if (!run->item->home)
+        sp_order_by_load(search, run->item, option, false);
+    memcpy(search->chosen, search->grid.ranks, (size_t)option->shards * sizeof *search->chosen);
+    try_by_ids(run, option, &cut, (sp_range){0}, &found);
+    for (size_t i = 0;
+         i < SP_COUNT(hot_parts) && !is_level(run, found) && 2 * option->shards < run->most_shards;
+         i++) {
+        const sp_range hot_rows = sp_hot_rows(table, table->rows / option->shards / hot_parts[i]);
+        if (sp_band_at(table, hot_rows).share * (double)option->shards > 1)
+            try_by_ids(run, option, &cut, hot_rows, &found);
+    }
+    return fits(run);
+}
+
 static void try_option(placing *run, const sp_option *option)
 {
     sp_search *search = run->search;
@@ -194,16 +240,19 @@ static void try_option(placing *run, const sp_option *option)
     const bool is_granular =
         by_columns && columns % COLUMN_GRANULE == 0 && columns >= COLUMN_GRANULE * option->shards;
     const int64_t granule = is_granular ? COLUMN_GRANULE : 1;
+    const bool is_skewed = can_be_uneven && !by_columns && run->item->table->id_profile;
     sp_choose_ranks(search, run->item, option);
+    if (is_skewed && !run->item->home)
+        sp_order_by_load(search, run->item, option, true);
     price_trial(search, run->item, option->type, 1);
     const bool has_gaps = (int64_t)search->trial.count < option->shards;
     if (!can_be_uneven || (!has_gaps && option->cell.columns % granule == 0)) {
-        const verdict even = consider(run, option, 0);
-        if (!can_be_uneven || (even.overflow <= run->overflow &&
-                               even.excess <= UNEVEN_PENALTY * search->least_seconds))
+        if (is_level(run, consider(run, option, 0)) || !can_be_uneven)
             return;
     }
-    if (try_uneven(run, option, granule, search->policy.margin) || fits(run))
+    /* A cut by rows is the last resort under skew: it shares out what fits nowhere. */
+    if (is_skewed ? try_skewed(run, option)
+                  : try_uneven(run, option, granule, search->policy.margin) || fits(run))
         return;
     sp_choose_ranks(search, run->item, option);
     price_trial(search, run->item, option->type, 1);
@@ -228,7 +277,7 @@ static void try_counts_between(placing *run)
                 return;
             const sp_option option =
                 sp_price_option(search->tally.model, table, SHARDPLAN_ROW_WISE, 0, bands);
-            search->work += 2 * SP_PRICING_WORK * (int64_t)table->feature_count;
+            search->work += 2 * sp_pricing_work(table);
             try_option(run, &option);
         }
     }

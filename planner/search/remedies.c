@@ -56,7 +56,8 @@ static double storage_bytes(const account *sum, const sp_table *table, shardplan
 static void count_replica(account *sum, const shardplan_plan *one_sample, const sp_table *table)
 {
     const sp_cut copies = {.replicated = true, .row_bands = 1, .column_bands = 1, .hosts = 1};
-    const sp_memory copy = sp_shard_memory(one_sample, table, &copies, table->rows, table->columns);
+    const sp_band whole = sp_typical_band(table, 1);
+    const sp_memory copy = sp_shard_memory(one_sample, table, &copies, &whole, table->columns);
     const double share = sp_table_bytes(table) / one_sample->world_size;
     const double saved = rank_count(sum) * ((double)sp_memory_total(copy) - share);
     sum->by_sharding += saved;

@@ -211,24 +211,26 @@ static shardplan_status find_plan(sp_search *search, const shardplan_plan *previ
 
 static bool create_search(sp_search *search, shardplan_plan *plan, const sp_model *model)
 {
-    /* A grid may name each host several times. */
+    /* A grid may name each host several times, and a row cut each rank. */
     const size_t ranks = (size_t)plan->world_size, shards = SP_MOST_HOST_REPEATS * ranks;
     search->plan = plan;
     search->items = SP_NEW(sp_item, plan->table_count);
-    search->grid = (sp_grid){.row_cuts = SP_NEW(int64_t, ranks + 1),
+    search->grid = (sp_grid){.row_cuts = SP_NEW(int64_t, shards + 1),
                              .column_cuts = SP_NEW(int64_t, shards + 1),
                              .ranks = SP_NEW(int, shards),
                              .copy_stride = 1};
     search->candidates = SP_NEW(sp_candidate, 3 * ranks);
-    search->loads = SP_NEW(double, 3 * ranks);
-    search->limits = SP_NEW(int64_t, ranks);
-    if (!search->items || !search->grid.row_cuts || !search->grid.column_cuts ||
+    search->loads = SP_NEW(double, 4 * ranks);
+    search->limits = SP_NEW(int64_t, 2 * ranks);
+    search->chosen = SP_NEW(int, ranks);
+    if (!search->items || !search->chosen || !search->grid.row_cuts || !search->grid.column_cuts ||
         !search->grid.ranks || !search->candidates || !search->loads || !search->limits ||
         !sp_tally_plan(model, &search->tally))
         return false;
     search->selection = search->candidates + ranks;
     search->hosts = search->selection + ranks;
-    search->held_shares = search->loads + ranks;
+    search->rooms = search->loads + ranks;
+    search->held_shares = search->rooms + ranks;
     search->held_middles = search->held_shares + ranks;
     for (size_t t = 0; t < plan->table_count; t++) {
         sp_table *table = &plan->tables[t];
@@ -260,6 +262,7 @@ static void destroy_search(sp_search *search)
     free(search->candidates);
     free(search->loads);
     free(search->limits);
+    free(search->chosen);
 }
 
 static shardplan_status run_search(sp_search *search, const shardplan_plan *previous,

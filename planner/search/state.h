@@ -80,13 +80,23 @@ typedef struct {
     sp_grid grid;
     sp_placement trial, best;
     sp_candidate *candidates, *selection, *hosts;
-    double *loads;
+    double *loads, *rooms;
     int64_t *limits;
+    int *chosen;
     double *held_shares, *held_middles; /* by rank, of the item that is being placed; from 0 to 1 */
 } sp_search;
 
 /* The work of pricing a cell of one feature, where weighing a rank is 1. */
 enum { SP_PRICING_WORK = 25 };
+
+static inline int64_t sp_pricing_work(const sp_table *table)
+{
+    return SP_PRICING_WORK * (int64_t)table->feature_count +
+           (table->id_profile ? 10 + (int64_t)table->id_profile->group_count / 2 : 0);
+}
+
+/* The most halvings in search of a level. */
+enum { SP_LEVEL_STEPS = 48 };
 
 /* Options cut a table into every count of pieces up to this, and into only some past it. */
 enum { SP_EVERY_COUNT = 8 };
@@ -115,6 +125,17 @@ double sp_relative_load(const sp_search *search, const sp_priced_shard *cell, in
  * leaving `margin` bytes on each if it can. Ranks that get nothing are dropped. */
 void sp_cut_unevenly(sp_search *search, const sp_item *item, const sp_option *option,
                      int64_t granule, double margin);
+
+/* skewed.c, for a table with an id profile and the row cut in search->grid. */
+/* Gives the least loaded ranks the heaviest bands, of this cut or of one by ids. */
+void sp_order_by_load(sp_search *search, const sp_item *item, const sp_option *option,
+                      bool is_chunked);
+/* So many rows about the middle of the ids. */
+sp_range sp_hot_rows(const sp_table *table, int64_t rows);
+/* Resizes the cut to level its ranks by ids, leaving `margin` bytes on each; false if they lack the
+ * room. `hot_rows`, if there are any, are cut apart from the rest, so a rank may get two bands. */
+bool sp_cut_by_ids(sp_search *search, const sp_item *item, const sp_option *option, sp_cut cut,
+                   sp_range hot_rows, double margin);
 
 /* place.c */
 void sp_place(sp_search *search, sp_item *item);

@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-enum { LEVEL_STEPS = 48, LIMIT_PRECISION = 8192, BEST_FIT_SLOPE = 64 };
+enum { LIMIT_PRECISION = 8192, BEST_FIT_SLOPE = 64 };
 
 typedef struct {
     const shardplan_plan *plan;
@@ -19,8 +19,8 @@ typedef struct {
 static sp_memory piece_memory(const cut_axis *axis, int64_t granules)
 {
     const int64_t size = granules * axis->granule;
-    return sp_shard_memory(axis->plan, axis->table, axis->cut,
-                           axis->by_rows ? size : axis->table->rows,
+    const sp_band band = sp_band_of_rows(axis->table, axis->by_rows ? size : axis->table->rows);
+    return sp_shard_memory(axis->plan, axis->table, axis->cut, &band,
                            axis->by_rows ? axis->table->columns : size);
 }
 
@@ -79,7 +79,7 @@ static void level_out(sp_search *search, int64_t count, int64_t total)
     }
     const double close_enough = SP_MAX(0.01, (double)total / (double)count / LIMIT_PRECISION);
     int64_t left = total;
-    for (int step = 0; step < LEVEL_STEPS && high - low > close_enough; step++) {
+    for (int step = 0; step < SP_LEVEL_STEPS && high - low > close_enough; step++) {
         const double level = (low + high) / 2;
         int64_t sum = 0;
         for (int64_t i = 0; i < count && sum < total; i++)

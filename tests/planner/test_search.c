@@ -185,10 +185,51 @@ static void bound_holds_for_features_on_different_routes(void **state)
     shardplan_builder_destroy(builder);
 }
 
+static void add_random_table(shardplan_builder *builder, sp_dice *dice, size_t index)
+{
+    static const int64_t rows[] = {40, 3000, 200000, 50000000}, widths[] = {5, 16, 64, 128};
+    static const double factors[] = {0.5, 1, 4, 60};
+    const table_name names[] = {name_of(index), name_of(index + 8)};
+    const double drawn[] = {SP_DRAW_FROM(dice, factors), SP_DRAW_FROM(dice, factors)};
+    const shardplan_id_profile zipf = {sizeof zipf, .zipf = sp_draw_float(dice, 0.5F, 2)};
+    shardplan_table table = {sizeof table, names[0].text, .pooling_factors = drawn,
+                             .feature_names = (const char *[]){names[0].text, names[1].text}};
+    table.num_embeddings = SP_DRAW_FROM(dice, rows);
+    table.embedding_dim = SP_DRAW_FROM(dice, widths);
+    table.feature_count = (size_t)sp_draw_between(dice, 1, 2);
+    table.pooling = (shardplan_pooling)sp_draw_between(dice, 0, 3);
+    table.max_norm = sp_one_in(dice, 5);
+    table.id_profile = sp_one_in(dice, 2) ? &zipf : NULL;
+    shardplan_builder_add_table(builder, &table);
+}
+
+/* The search's plans come nearest to the bound, with their uneven cuts. */
+static void no_plan_beats_the_bound(void **state)
+{
+    static const int topologies[][2] = {{2, 1}, {3, 3}, {4, 2}, {8, 8}, {12, 4}};
+    const char *seeds = getenv("TEST_SEEDS");
+    (void)state;
+    for (uint64_t seed = 0; seed < 15 * (seeds ? strtoul(seeds, NULL, 10) : 2); seed++) {
+        sp_dice dice = {.seed = seed};
+        const int *ranks = SP_DRAW_FROM(&dice, topologies);
+        shardplan_builder *builder = start_plan(ranks[0], ranks[1], seed % 2, 4096, seed % 5);
+        for (size_t t = 0; t <= seed % 3; t++)
+            add_random_table(builder, &dice, t);
+        shardplan_plan *plan = construct_plan(builder, "random", seed);
+        double bound;
+        const double seconds = seconds_of(plan, &bound);
+        if (bound > seconds * (1 + 1e-9))
+            fail_msg("seed %d: found %g, bound %g", (int)seed, seconds, bound);
+        shardplan_plan_destroy(plan);
+        shardplan_builder_destroy(builder);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tiny_plans_match_exhaustive_search_and_respect_the_bound),
+        cmocka_unit_test(no_plan_beats_the_bound),
         cmocka_unit_test(copies_do_not_hide_a_quicker_cut),
         cmocka_unit_test(a_host_that_a_grid_names_twice_counts_once),
         cmocka_unit_test(bound_holds_for_features_on_different_routes),

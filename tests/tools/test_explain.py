@@ -203,7 +203,7 @@ class Explain(commands.CommandTest):
             plan["dense"] = {"mesh": mesh, "in_features": 200, "layers": [layer]}
             Path("plan.json").write_text(json.dumps(plan))
             report = explain("plan.json")
-            (ms,) = (each["predicted_ms"] for each in report["stages"] if each["name"] == "dense")
+            ms = sum(each["predicted_ms"] for each in report["stages"] if "dense" in each["name"])
             three_products = 3 * 2 * 512 * 200 * 400 / 1e7 * 1e3
             self.assertAlmostEqual(ms / three_products, 1, 3)
             self.assertAlmostEqual(report["predicted_ms"], without["predicted_ms"] + ms, 4)
