@@ -47,6 +47,59 @@ class Bench(commands.CommandTest):
         report = bench(1, "plan.json", "--max-rows=1000", "--memory-per-rank=1MiB")
         self.assertTrue(1000 * 20 * 4 < report["memory_bytes"] < 2 * 1000 * 20 * 4)
 
+    def test_max_rows_keeps_the_placement_and_the_traffic(self) -> None:
+        skewed = table("a", num_embeddings=10**8, pooling_factor=4, id_profile={"zipf": 1.05})
+        write_plan(2, [skewed], topology={"world_size": 2, "memory_per_rank": "4GiB"})
+        run("shardplan", "resolve", "plan.json", "-o", "resolved.json")
+        full = json.loads(
+            run("shardplan", "explain", "plan.json", "--batch-size=64", "--json").stdout
+        )
+        auto, pinned = (
+            bench(2, path, "--max-rows=9999") for path in ["plan.json", "resolved.json"]
+        )
+        self.assertEqual(auto["forward_exchange_bytes"], pinned["forward_exchange_bytes"])
+        sent = auto["forward_exchange_bytes"] / full["tables"][0]["host_bytes"]
+        self.assertAlmostEqual(sent, 1, delta=0.2)
+
+    def test_ids_follow_the_flag_or_else_the_profile(self) -> None:
+        def bags_per_sample(profile: object, *flags: str) -> float:
+            """How many of the two bands a bag of two ids meets."""
+            cut = {"type": "row_wise", "sizes": [1, 499]}
+            entry = table("a", embedding_dim=256, pooling_factor=2, sharding=cut)
+            write_plan(2, [entry | {"id_profile": profile}], batch_size=2048)
+            return float(bench(2, "plan.json", *flags)["forward_exchange_bytes"] / 1024 / 2048)
+
+        first = 1 / sum(k**-1.5 for k in range(1, 501))
+        groups = {"groups": [[0, 1, 1, 300], [1, 499, 499, 700]]}
+        cases: list[tuple[object, list[str], float]] = [
+            (None, [], 1 / 500),
+            (None, ["--ids=ranked:1.5"], first),
+            (None, ["--ids=zipf:1.5"], 0),
+            (groups, [], 0.3),
+            (groups, ["--ids=uniform"], 1 / 500),
+        ]
+        for profile, flags, share in cases:
+            with self.subTest(profile=profile, flags=flags):
+                want = 1 + 2 * share * (1 - share)
+                self.assertAlmostEqual(bags_per_sample(profile, *flags), want, delta=0.04)
+
+    def test_the_prediction_is_that_of_explain(self) -> None:
+        topology = {"world_size": 1, "hardware": "machine.json"}
+        write_plan(
+            1, [table("a", sharding="row_wise")], optimizer={"type": "sgd"}, topology=topology
+        )
+        result = run("shardplan-bench", "plan.json", "--json")
+        self.assertIn("warning: no time is predicted", result.stderr)
+        self.assertNotIn("predicted_ms", result.stdout)
+        Path("machine.json").write_text('{"version": 1}')
+        whole = json.loads(run("shardplan", "explain", "plan.json", "--json").stdout)[
+            "predicted_ms"
+        ]
+        trained, looked_up = bench(1, "plan.json", "--train"), bench(1, "plan.json")
+        self.assertAlmostEqual(trained["predicted_ms"], whole, 5)
+        self.assertEqual(trained["predicted_forward_ms"], looked_up["predicted_ms"])
+        self.assertLess(looked_up["predicted_ms"], whole)
+
     def test_calibration_prints_a_profile_that_plans_can_name(self) -> None:
         small = ["--steps=1", "--max-rows=100", "--batch-size=8"]
         Path("machine.json").write_text(mpirun(2, "shardplan-bench", "--calibrate", *small).stdout)
@@ -80,6 +133,7 @@ class Bench(commands.CommandTest):
             ("--seed=3", "--seed differs: 0 on rank 0 and 3 on rank 1"),
             ("--ids=zipf:1.5", "differs: 0 on rank 0 and 1.5 on rank 1"),
             ("--ids=other", "rank 0 has a valid --ids and rank 1 has not"),
+            ("--ids=uniform", "rank 1 has --ids uniform and rank 0 has not"),
             ("--train", "rank 1 has --train and rank 0 has not"),
             ("--calibrate", "rank 1 has --calibrate and rank 0 has not"),
         ]:

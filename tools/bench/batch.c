@@ -137,7 +137,10 @@ bool bench_batch_create(bench_batch *batch, const bench_settings *settings)
         return false;
     for (size_t f = 0; f < count; f++) {
         bench_feature *feature = &batch->features[f];
-        *feature = bench_describe_feature(job->plan, f, settings->zipf, settings->options.seed);
+        if (!bench_describe_feature(job->plan,
+                                    settings->full_plan ? settings->full_plan : job->plan, f,
+                                    settings->ids, settings->options.seed, feature))
+            return job_fail(job, "out of memory for an id profile");
         if (ids_of(batch, f) > INT32_MAX || batch->bags >= INT32_MAX)
             return job_fail(job,
                             "table \"%s\": %" PRId64
@@ -171,6 +174,8 @@ void bench_batch_destroy(bench_batch *batch)
     for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
         shardplan_runtime_free(runtime, arrays[i]);
     shardplan_dense_destroy(batch->dense);
+    for (size_t f = 0; batch->features && f < batch->feature_count; f++)
+        free(batch->features[f].draws_before);
     free(batch->features);
     free(batch->input_list);
     free(batch->matrix_list);

@@ -2,12 +2,14 @@
 #ifndef SP_TOOLS_BENCH_BENCH_H
 #define SP_TOOLS_BENCH_BENCH_H
 
+#include "tools/bench/ids.h"
 #include "tools/job.h"
 
 typedef struct {
     shardplan_options options;
     int steps;
-    double zipf; /* the exponent; 0 for uniform ids */
+    bench_ids ids;
+    const shardplan_plan *full_plan; /* before --max-rows; or NULL */
     bool train;
     bool bare_gather; /* also time that, on the CPU */
 } bench_settings;
@@ -19,7 +21,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    double ms;
+    double ms, predicted_ms;
     int64_t sent_bytes, sent_off_host_bytes; /* per step, over all ranks */
     bool backward;
 } bench_stage;
@@ -28,7 +30,8 @@ enum { BENCH_MAX_STAGES = 32 };
 
 /* The same on every rank. */
 typedef struct {
-    bench_time forward, step, gather; /* step: with train; gather: with bare_gather */
+    bench_time forward, step, gather;               /* step: with train; gather: with bare_gather */
+    double predicted_forward_ms, predicted_step_ms; /* on rank 0, by bench_predict(); else 0 */
     bench_stage stages[BENCH_MAX_STAGES];
     size_t stage_count;
     int64_t lookups, row_bytes;           /* per step, over all ranks */
@@ -45,6 +48,8 @@ bool bench_run(tool_job *job, const bench_settings *settings, bench_result *out)
 /* Times plans of its own, and prints on rank 0 the hardware profile that fits them. Collective. */
 void bench_calibrate(tool_job *job, bench_settings settings);
 
+/* Adds what the cost model predicts, or else warns why it cannot. */
+void bench_predict(const tool_job *job, bench_result *result);
 void bench_print_table(const shardplan_plan *plan, const bench_settings *settings,
                        const bench_result *result);
 /* False when out of memory, or where it cannot write. */

@@ -1,8 +1,11 @@
 #include "tools/bench/ids.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 __extension__ typedef unsigned __int128 wide;
+
+enum { FIRST_ROW, ROWS, IDS, DRAWS, GROUP_FIELDS };
 
 /* One multiplication, folded: quick, and even enough for a benchmark. */
 uint64_t bench_random(uint64_t key, uint64_t index)
@@ -33,26 +36,40 @@ static uint64_t common_divisor(uint64_t a, uint64_t b)
     return a;
 }
 
-bench_feature bench_describe_feature(const shardplan_plan *plan, size_t feature, double zipf,
-                                     uint64_t seed)
+static bool sum_draws(bench_feature *feature, const shardplan_id_profile *profile)
+{
+    double *sums = calloc(profile->group_count + 1, sizeof *sums);
+    for (size_t g = 0; sums && g < profile->group_count; g++)
+        sums[g + 1] = sums[g] + (double)profile->groups[g * GROUP_FIELDS + DRAWS];
+    feature->groups = profile;
+    feature->draws_before = sums;
+    return sums != NULL;
+}
+
+bool bench_describe_feature(const shardplan_plan *plan, const shardplan_plan *full_plan,
+                            size_t feature, bench_ids ids, uint64_t seed, bench_feature *out)
 {
     shardplan_feature about = {.size = sizeof about};
+    shardplan_table full = {.size = sizeof full};
     (void)shardplan_plan_feature(plan, feature, &about);
-    bench_feature out = {.table = {.size = sizeof out.table},
-                         .table_index = about.table,
-                         .replicated =
-                             shardplan_plan_sharding(plan, about.table) == SHARDPLAN_DATA_PARALLEL,
-                         .pooling_factor = about.pooling_factor,
-                         .zipf = zipf,
-                         .key = bench_random(seed, feature)};
-    (void)shardplan_plan_table(plan, about.table, &out.table);
-    const double rows = (double)out.table.num_embeddings;
-    out.zipf_low = area(zipf, 1.5) - 1;
-    out.zipf_high = area(zipf, rows + 0.5);
-    for (out.scatter = (uint64_t)(rows * 0.618) + 1;
-         common_divisor(out.scatter, (uint64_t)out.table.num_embeddings) != 1;)
-        out.scatter++;
-    return out;
+    (void)shardplan_plan_table(full_plan, about.table, &full);
+    const shardplan_id_profile *profile = ids.kind == BENCH_PROFILED ? full.id_profile : NULL;
+    *out = (bench_feature){.table = {.size = sizeof out->table},
+                           .table_index = about.table,
+                           .replicated = shardplan_plan_sharding(plan, about.table) ==
+                                         SHARDPLAN_DATA_PARALLEL,
+                           .pooling_factor = about.pooling_factor,
+                           .full_rows = full.num_embeddings,
+                           .zipf = profile ? profile->zipf : ids.exponent,
+                           .key = bench_random(seed, feature)};
+    (void)shardplan_plan_table(plan, about.table, &out->table);
+    const double rows = (double)out->full_rows;
+    out->zipf_low = area(out->zipf, 1.5) - 1;
+    out->zipf_high = area(out->zipf, rows + 0.5);
+    out->scatter = ids.kind == BENCH_ZIPF ? (uint64_t)(rows * 0.618) + 1 : 0;
+    while (out->scatter && common_divisor(out->scatter, (uint64_t)out->full_rows) != 1)
+        out->scatter++;
+    return !profile || profile->group_count == 0 || sum_draws(out, profile);
 }
 
 uint64_t bench_stream(const bench_feature *feature, int64_t batch, int rank)
@@ -64,7 +81,7 @@ uint64_t bench_stream(const bench_feature *feature, int64_t batch, int rank)
  */
 static uint64_t draw_zipf(const bench_feature *feature, uint64_t bits)
 {
-    const double s = feature->zipf, rows = (double)feature->table.num_embeddings;
+    const double s = feature->zipf, rows = (double)feature->full_rows;
     for (;; bits = bench_random(bits, 0)) {
         const double y = feature->zipf_low +
                          (double)(bits >> 11) * 0x1p-53 * (feature->zipf_high - feature->zipf_low);
@@ -74,11 +91,34 @@ static uint64_t draw_zipf(const bench_feature *feature, uint64_t bits)
     }
 }
 
+static int64_t draw_from_groups(const bench_feature *feature, uint64_t bits)
+{
+    const double *before = feature->draws_before;
+    const double draw = (double)(bits >> 11) * 0x1p-53 * before[feature->groups->group_count];
+    size_t g = 0;
+    for (size_t count = feature->groups->group_count; count > 1; count -= count / 2)
+        g += before[g + count / 2] <= draw ? count / 2 : 0;
+    const int64_t *group = &feature->groups->groups[g * GROUP_FIELDS];
+    const uint64_t rows = (uint64_t)group[ROWS], ids = (uint64_t)group[IDS];
+    const wide id = (wide)bench_random(bits, 0) * ids >> 64;
+    return group[FIRST_ROW] + (int64_t)((2 * id + 1) * rows / (2 * (wide)ids));
+}
+
+static int64_t draw_skewed(const bench_feature *feature, uint64_t bits)
+{
+    if (feature->groups)
+        return draw_from_groups(feature, bits);
+    const uint64_t place = draw_zipf(feature, bits);
+    return (int64_t)(feature->scatter
+                         ? (wide)place * feature->scatter % (uint64_t)feature->full_rows
+                         : place - 1);
+}
+
 int64_t bench_id(const bench_feature *feature, uint64_t stream, int64_t index)
 {
     const uint64_t bits = bench_random(stream, (uint64_t)index);
-    const uint64_t rows = (uint64_t)feature->table.num_embeddings;
-    if (feature->zipf == 0)
-        return (int64_t)((wide)bits * rows >> 64);
-    return (int64_t)((wide)draw_zipf(feature, bits) * feature->scatter % rows);
+    const int64_t rows = feature->table.num_embeddings;
+    if (feature->zipf == 0 && !feature->groups)
+        return (int64_t)((wide)bits * (uint64_t)rows >> 64);
+    return shardplan_limited_row(draw_skewed(feature, bits), feature->full_rows, rows);
 }

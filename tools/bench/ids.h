@@ -5,17 +5,26 @@
 #include <shardplan/plan.h>
 
 typedef struct {
+    enum { BENCH_PROFILED, BENCH_UNIFORM, BENCH_ZIPF, BENCH_RANKED } kind;
+    double exponent;
+} bench_ids;
+
+typedef struct {
     shardplan_table table;
     size_t table_index;
     bool replicated;
     double pooling_factor;
+    int64_t full_rows; /* skewed ids are drawn over these, so a shrunken band keeps its share */
+    const shardplan_id_profile *groups;
+    double *draws_before; /* each group, and the end; to free() */
     double zipf, zipf_low, zipf_high;
-    uint64_t scatter; /* spreads the popular ids over the table */
+    uint64_t scatter; /* spreads the popular ids over the table; 0 leaves them ranked */
     uint64_t key;
 } bench_feature;
 
-bench_feature bench_describe_feature(const shardplan_plan *plan, size_t feature, double zipf,
-                                     uint64_t seed);
+/* `plan` may be `full_plan`, shrunk. False when out of memory. */
+bool bench_describe_feature(const shardplan_plan *plan, const shardplan_plan *full_plan,
+                            size_t feature, bench_ids ids, uint64_t seed, bench_feature *out);
 
 /* Number `index` of the random stream `key`. */
 uint64_t bench_random(uint64_t key, uint64_t index);

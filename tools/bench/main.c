@@ -3,19 +3,64 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool read_ids(const char *ids, double *zipf)
+static bool read_ids(const char *text, bench_ids *ids)
 {
-    static const char prefix[] = "zipf:";
-    return strcmp(ids, "uniform") == 0 ||
-           (strncmp(ids, prefix, strlen(prefix)) == 0 &&
-            tool_parse_real(ids + strlen(prefix), zipf) && *zipf >= 0 && *zipf <= 20);
+    static const char *const kinds[] = {[BENCH_PROFILED] = "profile",
+                                        [BENCH_UNIFORM] = "uniform",
+                                        [BENCH_ZIPF] = "zipf:",
+                                        [BENCH_RANKED] = "ranked:"};
+    for (ids->kind = BENCH_PROFILED; ids->kind <= BENCH_RANKED; ids->kind++) {
+        const size_t length = strlen(kinds[ids->kind]);
+        if (strncmp(text, kinds[ids->kind], length) != 0)
+            continue;
+        return ids->kind < BENCH_ZIPF ? text[length] == '\0'
+                                      : tool_parse_real(text + length, &ids->exponent) &&
+                                            ids->exponent >= 0 && ids->exponent <= 20;
+    }
+    return false;
+}
+
+static bool overflows(const shardplan_plan *plan)
+{
+    shardplan_memory memory = {.size = sizeof memory};
+    for (int rank = 0; shardplan_plan_rank_memory(plan, rank, &memory) == SHARDPLAN_OK; rank++) {
+        if (memory.limit_bytes > 0 && memory.total_bytes > memory.limit_bytes)
+            return true;
+    }
+    return false;
+}
+
+/* The tables are placed at their full size, and only then shrunk. Collective. */
+static bool load_shrunken_plan(tool_job *job, shardplan_plan **full)
+{
+    const int64_t max_rows = job->arguments.max_rows;
+    job->arguments.max_rows = 0;
+    job->arguments.allow_overflow = true;
+    if (!job_load_plan(job))
+        return false;
+    *full = job->plan;
+    job->plan = NULL;
+    if (job->rank == 0 && overflows(*full))
+        (void)fprintf(stderr,
+                      "%s: warning: at full size the plan passes memory_per_rank; its auto "
+                      "tables are placed as if the ranks had more\n",
+                      job->command.name);
+    shardplan_builder *builder;
+    if (shardplan_builder_from_plan(*full, &builder, &job->error) == SHARDPLAN_OK) {
+        shardplan_builder_limit_rows(builder, max_rows);
+        shardplan_construct_plan(builder, &job->plan, &job->error);
+    }
+    shardplan_builder_destroy(builder);
+    return job_agree(job);
 }
 
 static void measure(tool_job *job, const bench_settings *settings, bool json)
 {
     bench_result result;
-    if (!job_load_plan(job) || !bench_run(job, settings, &result))
+    if (!bench_run(job, settings, &result))
         return;
+    if (job->rank == 0)
+        bench_predict(job, &result);
     if (job->rank == 0 && !json)
         bench_print_table(job->plan, settings, &result);
     else if (job->rank == 0 && !bench_print_json(job->plan, settings, &result))
@@ -25,17 +70,28 @@ static void measure(tool_job *job, const bench_settings *settings, bool json)
                  result.wrong, result.checked);
 }
 
+static void load_and_measure(tool_job *job, bench_settings settings, bool json)
+{
+    shardplan_plan *full = NULL;
+    if (job->arguments.max_rows > 0 ? load_shrunken_plan(job, &full) : job_load_plan(job)) {
+        settings.full_plan = full;
+        measure(job, &settings, json);
+    }
+    shardplan_plan_destroy(full);
+}
+
 int main(int argc, char **argv)
 {
     bench_settings settings = {.bare_gather = true};
-    const char *ids = "uniform";
+    const char *ids = "profile";
     int64_t max_rows = 0, threads = 0, steps = 20, seed = 0;
     bool json = false, calibrate = false;
     const tool_flag flags[] = {
         {"train", .help = "also time the backward and the update", .on = &settings.train},
-        {"ids", "KIND", "uniform (the default), or zipf:S with exponent S", .text = &ids},
-        {"max-rows", "N", "shrink every table to at most N rows", .number = &max_rows, .min = 1,
-         .max = INT64_MAX},
+        {"ids", "KIND", "profile (the plan's; the default), uniform, zipf:S or ranked:S",
+         .text = &ids},
+        {"max-rows", "N", "place the tables, then shrink them to N rows", .number = &max_rows,
+         .min = 1, .max = INT64_MAX},
         {"threads", "N", "threads per rank", .number = &threads, .min = 1, .max = 4096},
         {"steps", "N", "steps to time (default 20)", .number = &steps, .min = 1, .max = 1000000},
         {"seed", "N", "of the weights and the ids (default 0)", .number = &seed, .max = INT64_MAX},
@@ -51,7 +107,7 @@ int main(int argc, char **argv)
                                   .max_operands = 1};
     tool_job job;
     int status = job_start(&job, &command, argc, argv);
-    const bool has_ids = read_ids(ids, &settings.zipf);
+    const bool has_ids = read_ids(ids, &settings.ids);
     job.arguments.max_rows = max_rows;
     settings.steps = (int)steps;
     settings.options = (shardplan_options){.seed = (uint64_t)seed, .threads = (int)threads};
@@ -60,7 +116,11 @@ int main(int argc, char **argv)
         {"--calibrate", JOB_SWITCH, .whole = calibrate},
         {"--train", JOB_SWITCH, .whole = settings.train},
         {"a valid --ids", JOB_SWITCH, .whole = has_ids},
-        {"the exponent of --ids (0 is uniform)", JOB_REAL, .real = has_ids ? settings.zipf : 0},
+        {"the exponent of --ids (0 is uniform)", JOB_REAL,
+         .real = has_ids ? settings.ids.exponent : 0},
+        {"--ids uniform", JOB_SWITCH, .whole = settings.ids.kind == BENCH_UNIFORM},
+        {"--ids ranked", JOB_SWITCH, .whole = settings.ids.kind == BENCH_RANKED},
+        {"--ids zipf", JOB_SWITCH, .whole = settings.ids.kind == BENCH_ZIPF},
         {"--max-rows", JOB_WHOLE, .whole = max_rows},
         {"--steps", JOB_WHOLE, .whole = steps},
         {"--seed", JOB_WHOLE, .whole = seed}};
@@ -68,13 +128,14 @@ int main(int argc, char **argv)
         if (job.arguments.operand_count != (calibrate ? 0 : 1))
             status = tool_wrong_usage(&job.command, "give either a PLAN or --calibrate");
         else if (!has_ids)
-            status = tool_wrong_usage(
-                &job.command, "--ids is \"%s\"; allowed: uniform, or zipf:S with S from 0 to 20",
-                ids);
+            status = tool_wrong_usage(&job.command,
+                                      "--ids is \"%s\"; allowed: profile, uniform, or zipf:S or "
+                                      "ranked:S with S from 0 to 20",
+                                      ids);
         else if (calibrate)
             bench_calibrate(&job, settings);
         else
-            measure(&job, &settings, json);
+            load_and_measure(&job, settings, json);
     }
     return job_finish(&job, status);
 }

@@ -1,8 +1,11 @@
 #include "tools/bench/bench.h"
 
+#include <shardplan/explain.h>
+
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
+#include <string.h>
 
 typedef struct {
     int64_t all, off_host;
@@ -25,10 +28,55 @@ static shardplan_topology topology_of(const shardplan_plan *plan)
     return topology;
 }
 
-static void print_time(const char *name, const bench_time *time)
+void bench_predict(const tool_job *job, bench_result *result)
 {
-    printf("%-20s %10.4f   (quartiles %.4f to %.4f)\n", name, time->median, time->lower_quartile,
-           time->upper_quartile);
+    shardplan_report *report;
+    shardplan_error *error = NULL;
+    if (shardplan_report_create(job->plan, &report, &error) != SHARDPLAN_OK) {
+        (void)fprintf(stderr, "%s: warning: no time is predicted: %s\n", job->command.name,
+                      shardplan_error_fault(error, 0));
+        shardplan_error_destroy(error);
+        return;
+    }
+    shardplan_stage_cost cost = {.size = sizeof cost};
+    bool backward = false;
+    for (size_t i = 0; shardplan_report_stage(report, i, &cost) == SHARDPLAN_OK; i++) {
+        backward |= strcmp(cost.name, "dense_backward") == 0 || strcmp(cost.name, "spread") == 0;
+        result->predicted_forward_ms += backward ? 0 : cost.predicted_ms;
+        result->predicted_step_ms += cost.predicted_ms;
+        for (size_t s = 0; s < result->stage_count; s++) {
+            if (strcmp(result->stages[s].name, cost.name) == 0)
+                result->stages[s].predicted_ms = cost.predicted_ms;
+        }
+    }
+    shardplan_report_destroy(report);
+}
+
+static void print_prediction(double ms)
+{
+    if (ms > 0)
+        printf(" %10.4f", ms);
+    else
+        printf(" %10s", "-");
+}
+
+static void print_time(const char *name, const bench_time *time, double predicted_ms)
+{
+    printf("%-20s %10.4f", name, time->median);
+    print_prediction(predicted_ms);
+    printf("   (quartiles %.4f to %.4f)\n", time->lower_quartile, time->upper_quartile);
+}
+
+static void print_basis(const shardplan_topology *topology, const bench_settings *settings)
+{
+    printf("predicted     ");
+    if (topology->hardware) {
+        printf("for hardware ");
+        tool_print_text(stdout, topology->hardware);
+    } else {
+        printf("for typical hardware; --calibrate measures yours");
+    }
+    puts(settings->ids.kind == BENCH_PROFILED ? "" : "; for the plan's ids, not these");
 }
 
 void bench_print_table(const shardplan_plan *plan, const bench_settings *settings,
@@ -40,19 +88,24 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
            shardplan_plan_batch_size(plan), settings->steps);
     printf("ranks: %d, threads per rank: %d, kernels: %s, transport: %s\n\n", topology.world_size,
            result->threads, result->kernels, result->transport);
-    printf("%-20s %10s %10s\n", "stage", "ms", "MB sent");
+    printf("%-20s %10s %10s %10s\n", "stage", "ms", "predicted", "MB sent");
     for (const bench_stage *s = result->stages; s < result->stages + result->stage_count; s++) {
-        if (s->ms > 0)
-            printf("  %-18s %10.4f %10.2f\n", s->name, s->ms, (double)s->sent_bytes / 1e6);
+        if (s->ms <= 0)
+            continue;
+        printf("  %-18s %10.4f", s->name, s->ms);
+        print_prediction(s->predicted_ms);
+        printf(" %10.2f\n", (double)s->sent_bytes / 1e6);
     }
-    print_time("forward", &result->forward);
+    print_time("forward", &result->forward, result->predicted_forward_ms);
     if (settings->train)
-        print_time("training step", &result->step);
+        print_time("training step", &result->step, result->predicted_step_ms);
     printf("\nlookups       %.1f million/s, %.2f GB/s of rows\n",
            (double)result->lookups / seconds / 1e6, (double)result->row_bytes / seconds / 1e9);
     if (result->gather.median > 0)
         printf("bare gather   %.4f ms; the forward reaches %.0f%% of its speed\n",
                result->gather.median, 100 * result->gather.median / result->forward.median);
+    if (result->predicted_step_ms > 0)
+        print_basis(&topology, settings);
     printf("slowest rank  %d\n", result->slowest_rank);
     printf("memory        %.1f MiB held, %.1f MiB resident, on the fullest rank\n",
            (double)result->memory_bytes / (1 << 20), (double)result->resident_bytes / (1 << 20));
@@ -87,6 +140,11 @@ bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings
     json_t *root = json_object();
     bool ok = add_time(root, "forward", &result->forward) &&
               (!settings->train || add_time(root, "step", &result->step)) &&
+              (result->predicted_step_ms <= 0 ||
+               add(root, json_pack("{sf sf}", "predicted_ms",
+                                   settings->train ? result->predicted_step_ms
+                                                   : result->predicted_forward_ms,
+                                   "predicted_forward_ms", result->predicted_forward_ms))) &&
               (result->gather.median <= 0 || add_time(root, "gather", &result->gather)) &&
               add(root, json_pack("{sI sI}", "wrong", (json_int_t)result->wrong, "checked",
                                   (json_int_t)result->checked)) &&
