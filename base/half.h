@@ -6,14 +6,14 @@
 
 #include <string.h>
 
-static inline uint32_t sp_float_bits(float value)
+SP_SHARED_INLINE uint32_t sp_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float sp_bits_float(uint32_t bits)
+SP_SHARED_INLINE float sp_bits_float(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
@@ -54,6 +54,21 @@ static inline uint16_t sp_to_fp16(float value)
     if (rest < 0x38800000U) /* subnormal: beside 0.5, a float's last bit is fp16's last */
         return (uint16_t)(sign | (sp_float_bits(sp_bits_float(rest) + 0.5F) - 0x3f000000U));
     return (uint16_t)(sign | (rest - (112U << 23) + 0xfff + (rest >> 13 & 1)) >> 13);
+}
+
+/* One of the value's two neighbours in fp16 or bf16, as a float, with the value as its expectation
+ * where `random` is uniform. */
+SP_SHARED_INLINE float sp_round_at_random(float value, bool is_fp16, uint32_t random)
+{
+    const uint32_t sign = sp_float_bits(value) & 0x80000000U, dropped = is_fp16 ? 0x1fff : 0xffff;
+    const uint32_t rest = sp_float_bits(value) ^ sign;
+    if (rest >= 0x7f800000U)
+        return value;
+    /* fp16's subnormal numbers are as far apart as those just above 2^-14. */
+    const float lift = is_fp16 && rest < 0x38800000U ? 0x1p-14F : 0;
+    const uint32_t rounded =
+        (sp_float_bits(sp_bits_float(rest) + lift) + (random & dropped)) & ~dropped;
+    return sp_bits_float(sign | sp_float_bits(sp_bits_float(rounded) - lift));
 }
 
 #endif

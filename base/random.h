@@ -27,6 +27,15 @@ static inline uint64_t sp_hash(uint64_t hash, const void *bytes, size_t count)
     return sp_random_at(hash, count);
 }
 
+/* In 32 bits, which vectors multiply faster. The constants are Chris Wellons's "lowbias32". */
+SP_SHARED_INLINE uint32_t sp_rounding_bits(uint64_t row_key, uint32_t column)
+{
+    uint32_t x = (uint32_t)row_key + column * (uint32_t)(SP_GOLDEN_GAMMA >> 32);
+    x = (x ^ x >> 16) * 0x7feb352dU;
+    x = (x ^ x >> 15 ^ (uint32_t)(row_key >> 32)) * 0x846ca68bU;
+    return x ^ x >> 16;
+}
+
 /* A weight's first value, where row_key is sp_random_at(the parameter's key, row). The product is
  * exact in double, so it does not matter whether a compiler fuses it with the sum. */
 SP_SHARED_INLINE float sp_initial_weight(uint64_t row_key, uint64_t column, float low, float span)

@@ -46,6 +46,7 @@ static inline void sp_set_lookup(sp_lookup *lookup, const sp_lists *lists, size_
     lookup->cell = cell->cell;
     lookup->list = *sp_received_list(lists, feature, cell, sender);
     lookup->scales = lookup->id_values = NULL;
+    lookup->factor = 1;
     lookup->first_row = layout->bucketized ? 0 : (uint32_t)layout->table->row_cuts[cell->band];
     lookup->padding = SP_NONE;
     lookup->all_inside = layout->bucketized || layout->table->bands == 1;

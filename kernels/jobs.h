@@ -17,10 +17,12 @@
 /* A GPU pools a bag of more ids than this in pieces. */
 #define SP_LONG_BAG 256
 
+#define SP_MEASURED_IDS 256
+
 /* Rows of a parameter on this rank, packed. There are at most 2^31. */
 typedef struct {
     void *weights;   /* [rows][row_bytes] */
-    float *state[2]; /* [rows][width], or [rows] for row-wise Adagrad; NULL where unused */
+    float *state[2]; /* each [rows][width] or [rows], as the rule has it; NULL where unused */
     uint32_t rows, width;
     shardplan_dtype dtype;
     uint32_t row_bytes;
@@ -38,10 +40,21 @@ typedef struct {
 
 /* One row per bag: pooled values on the way out, gradients on the way back. */
 typedef struct {
-    float *values;
+    void *values;
     uint32_t *winners; /* for max, or NULL: the position of each column's first maximum */
-    int64_t stride, winner_stride;
+    int64_t stride, winner_stride; /* in elements */
+    shardplan_dtype dtype;         /* a float type; what is written is rounded once, to nearest */
 } sp_bag_matrix;
+
+SP_SHARED_INLINE size_t sp_float_bytes(shardplan_dtype dtype)
+{
+    return dtype == SHARDPLAN_FP32 ? 4 : 2;
+}
+
+SP_SHARED_INLINE void *sp_bag_values(const sp_bag_matrix *matrix, int64_t bag)
+{
+    return (char *)matrix->values + bag * matrix->stride * (int64_t)sp_float_bytes(matrix->dtype);
+}
 
 /* The order of max: NaN is below every number, so that no way of cutting a bag changes its winner.
  */
@@ -142,6 +155,7 @@ typedef struct {
     sp_bag_matrix matrix;
     const float *scales; /* [bags], or NULL: multiplies each bag's sum, and its gradient */
     float *id_values;    /* [count], for weight_gradients */
+    float factor;        /* multiplies its gradients in update_rows */
     uint32_t first_row;
     uint32_t padding; /* a row of the cell, or SP_NONE */
     bool is_max;      /* a bag with no id left gives zeros, and SP_NONE as its winners */
@@ -182,24 +196,32 @@ typedef struct {
     uint64_t bytes;   /* a multiple of 4 */
 } sp_copy;
 
-/* With g = scale * the summed gradient:
+/* With g = scale * the summed gradient + decay * w, and then w -= shrink * w:
  *   sgd              w -= rate g
  *   adagrad          s += g^2; w -= rate g / (sqrt(s) + eps)
  *   rowwise adagrad  the same, with s += sum(g^2 over the whole row) / row_width
- *   adam             m += decay1 (g - m); v += decay2 (g^2 - v); w -= rate m / (sqrt(v) + eps) */
+ *   adam             m += decay1 (g - m); v += decay2 (g^2 - v); w -= rate m / (sqrt(v) + eps)
+ *   rowwise adam     the same, with v += decay2 (sum(g^2 over the whole row) / row_width - v) */
 typedef struct {
     shardplan_optimizer_type type;
-    float scale, rate, eps, decay1, decay2;
+    float scale, rate, eps, decay1, decay2, decay, shrink;
     uint32_t row_width;
+    /* Not 0: a 16-bit w is rounded by sp_round_at_random(), with sp_rounding_bits() of
+     * sp_random_at(rounding_key, its row) and its column, both counted in the whole parameter. */
+    uint64_t rounding_key;
+    int64_t first_row, first_column;
 } sp_rule;
 
 typedef enum {
     /* Sums each row's gradient and applies the rule. An id's gradient is that of its bag, times
-     * its weight and its bag's scale; for max, in the columns whose winner is the id's position. */
+     * its weight, its bag's scale and its lookup's factor; for max, in the columns whose winner is
+     * the id's position. */
     SP_APPLY_RULE,
     /* Writes that sum, unscaled, to its row of `dense`, and 1 to the last column. Other rows stay.
      */
     SP_ACCUMULATE,
+    /* Changes nothing, and leaves parts of the sum of the squares of those sums in square_sums. */
+    SP_MEASURE,
     /* Scales a row whose norm exceeds max_norm by max_norm / (norm + 1e-7). Reads no matrix. */
     SP_RENORM
 } sp_row_action;
@@ -213,6 +235,7 @@ typedef struct {
     sp_rule rule;
     float max_norm, norm_type; /* norm_type may be INFINITY */
     float *dense;              /* [rows][width + 1] */
+    float *square_sums;        /* [ids in the lookups / SP_MEASURED_IDS + 1], given as zeros */
     /* NULL, or [min(rows, ids in the lookups)] where the row has columns in other cells. The first
      * pass then changes nothing, and writes one number per named row: the sum of g^2, the sum of
      * |w|^norm_type, or the largest |w|. The second reads the whole row's from the same place. The
@@ -226,6 +249,7 @@ typedef struct {
     sp_rule rule;
     const float *gradient; /* [rows][width], or [rows][width + 1] with has_marks */
     bool has_marks;        /* a row whose last column is 0 is left alone */
+    float *square_sums;    /* NULL; or [rows], which get the gradient's, and nothing else changes */
 } sp_dense_update;
 
 #endif

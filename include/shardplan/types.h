@@ -18,7 +18,8 @@ typedef enum {
     SHARDPLAN_SGD = 1,
     SHARDPLAN_ADAGRAD = 2,
     SHARDPLAN_ROWWISE_ADAGRAD = 3,
-    SHARDPLAN_ADAM = 4
+    SHARDPLAN_ADAM = 4,
+    SHARDPLAN_ROWWISE_ADAM = 5
 } shardplan_optimizer_type;
 
 #endif

@@ -16,7 +16,8 @@ SP_INLINE float rowwise_rate(size_t vectors, const fused_update *d, size_t row,
     sp_vector squares = {0};
     SP_EACH_VECTOR (v, vectors)
         squares = sp_multiply_add(sums[v] * d->rule.scale, sums[v] * d->rule.scale, squares);
-    return sp_rowwise_rate(&d->rule, &d->cell.state[0][row], sp_sum_lanes(squares));
+    return sp_rowwise_rate(SHARDPLAN_ROWWISE_ADAGRAD, &d->rule, &d->cell.state[0][row],
+                           sp_sum_lanes(squares));
 }
 
 /* Plain rows are whole vectors and nothing else, and straddle no extra cache line. */
@@ -69,7 +70,8 @@ SP_INLINE void update_stored(shardplan_dtype dtype, const fused_update *d)
 size_t SP_ISA(sp_fused_update)(const sp_row_update *job, const sp_sorted_ids *sorted,
                                const uint32_t *rows, const uint32_t *starts, size_t runs)
 {
-    if (job->action != SP_APPLY_RULE || job->row_sums || sorted->winners || runs == 0 ||
+    if (job->action != SP_APPLY_RULE || job->row_sums || !sorted->is_plain || runs == 0 ||
+        job->rule.decay != 0 || job->rule.shrink != 0 || job->rule.rounding_key ||
         sp_state_shape_of(job->rule.type).element_states > 0 ||
         sp_panel_columns(job->cell.width) < job->cell.width)
         return 0;

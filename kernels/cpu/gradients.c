@@ -24,43 +24,59 @@ SP_INLINE void sum_panel(size_t vectors, const run_sums *from, size_t column, si
     }
 }
 
-SP_INLINE void prefetch_won_term(const run_sums *r, size_t i)
+/* NULL unless the term is of a max. */
+SP_INLINE const uint32_t *winners_of(const sp_sorted_ids *sorted, uint32_t term)
 {
-    const size_t bytes = r->width * sizeof(float);
-    const size_t later = SP_MIN(i + sp_rows_ahead(2 * bytes), (size_t)r->sorted->count - 1);
-    const uint32_t term = (uint32_t)r->sorted->ids[later];
-    sp_prefetch(r->sorted->terms[term].gradient, bytes);
-    if (r->sorted->winners[term])
-        sp_prefetch(r->sorted->winners[term], bytes);
+    const sp_lookup *lookup = &sorted->lookups[sorted->terms[term].lookup];
+    if (!lookup->is_max)
+        return NULL;
+    return lookup->matrix.winners + sorted->max_terms[term].bag * lookup->matrix.winner_stride;
 }
 
-/* For max: an id's gradient counts in the columns that it won. */
-static void sum_won_columns(const run_sums *r)
+/* For max, an id's gradient counts in the columns that it won. */
+SP_INLINE void add_term(shardplan_dtype dtype, const run_sums *r, uint32_t index, uint32_t later,
+                        float *out)
 {
+    const sp_term term = r->sorted->terms[index];
+    const uint32_t *winners = winners_of(r->sorted, index);
+    const uint32_t *later_winners = winners ? winners_of(r->sorted, later) : NULL;
+    const uint32_t position = winners ? r->sorted->max_terms[index].position : 0;
+    const size_t width = r->width;
+    sp_prefetch(r->sorted->terms[later].gradient, width * sp_value_bytes(dtype));
+    if (later_winners)
+        sp_prefetch(later_winners, width * sizeof *winners);
+    for (size_t c = 0; c < width; c += SP_LANES) {
+        const unsigned lanes = sp_lanes_at(c, width);
+        sp_vector g = sp_load_stored(term.gradient, dtype, c, lanes);
+        if (winners)
+            g = sp_select((sp_bit_vector)sp_load(winners + c, lanes) == position, g,
+                          (sp_vector){0});
+        sp_store(out + c, sp_multiply_add(g, sp_broadcast(term.scale), sp_load(out + c, lanes)),
+                 lanes);
+    }
+}
+
+static void sum_any_terms(const run_sums *r)
+{
+    const sp_sorted_ids *sorted = r->sorted;
+    const size_t ahead = sp_rows_ahead(2 * r->width * sizeof(float));
     if (!r->resumes)
         memset(r->out, 0, r->runs * r->width * sizeof(float));
     for (size_t run = 0; run < r->runs; run++) {
-        float *out = r->out + run * r->width;
         for (size_t i = r->starts[run]; i < r->starts[run + 1]; i++) {
-            prefetch_won_term(r, i);
-            const sp_term term = r->sorted->terms[(uint32_t)r->sorted->ids[i]];
-            const uint32_t *winners = r->sorted->winners[(uint32_t)r->sorted->ids[i]];
-            for (size_t c = 0; c < r->width; c += SP_LANES) {
-                const unsigned lanes = sp_lanes_at(c, r->width);
-                sp_vector g = sp_load(term.gradient + c, lanes) * term.scale;
-                if (winners)
-                    g = sp_select((sp_bit_vector)sp_load(winners + c, lanes) == term.position, g,
-                                  (sp_vector){0});
-                sp_store(out + c, sp_load(out + c, lanes) + g, lanes);
-            }
+            const uint32_t term = (uint32_t)sorted->ids[i];
+            const uint32_t later =
+                (uint32_t)sorted->ids[SP_MIN(i + ahead, (size_t)sorted->count - 1)];
+            SP_FOR_DTYPE(sorted->lookups[sorted->terms[term].lookup].matrix.dtype, add_term, r,
+                         term, later, r->out + run * r->width)
         }
     }
 }
 
 static void sum_terms(const run_sums *r)
 {
-    if (r->sorted->winners) {
-        sum_won_columns(r);
+    if (!r->sorted->is_plain) {
+        sum_any_terms(r);
         return;
     }
     for (size_t column = 0, columns; column < r->width; column += columns) {

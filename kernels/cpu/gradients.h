@@ -13,16 +13,17 @@ void SP_ISA(sp_sum_runs)(const sp_sorted_ids *sorted, size_t width, const uint32
 /* Sets a block's entry in block_sums, if one row fills it. sp_sum_runs() needs those. */
 void SP_ISA(sp_sum_block)(const sp_sorted_ids *sorted, size_t width, uint32_t block);
 
-/* Adds a panel of the gradients of ids `start` to `end` to sums[vectors]. */
+/* Adds a panel of the plain gradients of ids `start` to `end` to sums[vectors]. */
 SP_INLINE void sp_add_terms(size_t vectors, const sp_sorted_ids *sorted, size_t start, size_t end,
                             size_t column, size_t columns, sp_vector *sums)
 {
     const size_t ahead = SP_MIN(6144 / (vectors * sizeof(sp_vector)), (size_t)48);
     for (size_t i = start; i < end; i++) {
         const sp_sorted_id later = sorted->ids[SP_MIN(i + ahead, (size_t)sorted->count - 1)];
-        sp_prefetch_panel(sorted->terms[(uint32_t)later].gradient + column, vectors, sizeof(float));
+        sp_prefetch_panel((const float *)sorted->terms[(uint32_t)later].gradient + column, vectors,
+                          sizeof(float));
         const sp_term *term = &sorted->terms[(uint32_t)sorted->ids[i]];
-        const float *gradient = term->gradient + column;
+        const float *gradient = (const float *)term->gradient + column;
         const sp_vector scale = sp_broadcast(term->scale);
         SP_EACH_VECTOR (v, vectors)
             sums[v] = sp_multiply_add(

@@ -33,4 +33,14 @@ SP_INLINE char *sp_row(const sp_cell *cell, size_t row)
     return (char *)cell->weights + row * cell->row_bytes;
 }
 
+/* For lookups: it has no state. */
+SP_INLINE sp_cell sp_columns_of(const sp_cell *cell, size_t first, size_t count)
+{
+    return (sp_cell){.weights = (char *)cell->weights + first * sp_value_bytes(cell->dtype),
+                     .rows = cell->rows,
+                     .width = (uint32_t)count,
+                     .dtype = cell->dtype,
+                     .row_bytes = cell->row_bytes};
+}
+
 #endif

@@ -43,8 +43,8 @@ SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup 
             is_first = (sp_int_vector){0};
         }
         const sp_bag_matrix *out = &l.matrix;
-        sp_store_panel(vectors, out->values + bag * out->stride + p.column, out->stride, best,
-                       p.columns);
+        sp_store_panel(vectors, (float *)out->values + bag * out->stride + p.column, out->stride,
+                       best, p.columns);
         if (out->winners)
             sp_store_panel(vectors, (float *)(out->winners + bag * out->winner_stride + p.column),
                            out->winner_stride, winners, p.columns);

@@ -3,7 +3,7 @@
 #include "kernels/cpu/isa.h"
 
 /* Rows wider than a panel are taken panel by panel, this many at a time. */
-enum { BAGS_PER_ROUND = 8 };
+enum { BAGS_PER_ROUND = 8, ANY_VECTORS = 32 };
 
 typedef struct {
     const sp_merge *jobs;
@@ -12,14 +12,16 @@ typedef struct {
 } merge_call;
 
 typedef struct {
-    float *values;
+    void *values;
     uint32_t *winners;
+    shardplan_dtype dtype;
 } slot;
 
 SP_INLINE slot bag_row(const sp_bag_matrix *matrix, int64_t row)
 {
-    return (slot){matrix->values + row * matrix->stride,
-                  matrix->winners ? matrix->winners + row * matrix->winner_stride : NULL};
+    return (slot){sp_bag_values(matrix, row),
+                  matrix->winners ? matrix->winners + row * matrix->winner_stride : NULL,
+                  matrix->dtype};
 }
 
 /* Walks the partial bags of one bag. */
@@ -62,7 +64,7 @@ static void max_parts(part_walk all, size_t width, slot out)
         sp_bit_vector winner = none;
         slot part;
         for (part_walk walk = all; next_part(&walk, &part);) {
-            const sp_vector value = sp_load(part.values + c, lanes);
+            const sp_vector value = sp_load_stored(part.values, part.dtype, c, lanes);
             const sp_bit_vector position =
                 part.winners ? (sp_bit_vector)sp_load(part.winners + c, lanes) : (sp_bit_vector){0};
             const sp_int_vector wins =
@@ -71,7 +73,7 @@ static void max_parts(part_walk all, size_t width, slot out)
             best = sp_select(wins, value, best);
             winner = (sp_bit_vector)sp_select(wins, (sp_vector)position, (sp_vector)winner);
         }
-        sp_store(out.values + c, best, lanes);
+        sp_store_stored(out.values, out.dtype, c, best, lanes);
         if (out.winners)
             sp_store(out.winners + c, (sp_vector)winner, lanes);
     }
@@ -96,7 +98,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
             sums[v] = (sp_vector){0};
         slot part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
-            const float *row = part.values + p.column;
+            const float *row = (float *)part.values + p.column;
             sp_prefetch_panel(sp_bytes_after(row, SP_LIST_BYTES_AHEAD), vectors, sizeof *row);
             SP_EACH_VECTOR (v, vectors)
                 sums[v] += sp_load(row + v * SP_LANES, sp_panel_lanes(v, vectors, columns));
@@ -105,7 +107,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
             SP_EACH_VECTOR (v, vectors)
                 sums[v] *= job.scales[bag];
         }
-        float *out = job.whole.values + bag * job.whole.stride + p.column;
+        float *out = (float *)job.whole.values + bag * job.whole.stride + p.column;
         if (!streams)
             sp_prefetch_output(out, job.whole.stride, vectors, columns);
         SP_EACH_VECTOR (v, vectors)
@@ -122,7 +124,7 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
     const size_t ahead =
         sp_rows_ahead(job.width * sizeof(float)) / 2 * (size_t)job.whole.stride * sizeof(float);
     for (int64_t bag = p.first_bag; bag < p.end_bag; bag++) {
-        const float *whole = job.whole.values + bag * job.whole.stride + p.column;
+        const float *whole = (float *)job.whole.values + bag * job.whole.stride + p.column;
         const float scale = job.scales ? job.scales[bag] : 1;
         sp_prefetch_panel(sp_bytes_after(whole, ahead), vectors, sizeof *whole);
         if (!streams)
@@ -131,7 +133,7 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             SP_EACH_VECTOR (v, vectors) {
                 const unsigned lanes = sp_panel_lanes(v, vectors, columns);
-                sp_write(part.values + p.column + v * SP_LANES,
+                sp_write((float *)part.values + p.column + v * SP_LANES,
                          sp_load(whole + v * SP_LANES, lanes) * scale, lanes, streams);
             }
         }
@@ -169,12 +171,50 @@ SP_INLINE void merge_panels(bool spreads, bool streams, const sp_merge *job,
     }
 }
 
+static bool is_all_fp32(const sp_merge *job, const sp_bag_matrix *parts)
+{
+    bool is = job->whole.dtype == SHARDPLAN_FP32;
+    for (uint32_t i = job->first_part; i < job->first_part + job->parts; i++)
+        is &= parts[i].dtype == SHARDPLAN_FP32;
+    return is;
+}
+
+/* For matrices of any types. A row's sums are few vectors at a time, which stay in the cache. */
+static void merge_any(bool spreads, const sp_merge *job, const sp_bag_matrix *parts, sp_range bags)
+{
+    const size_t width = job->width;
+    for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
+        const slot whole = bag_row(&job->whole, bag);
+        const float scale = job->scales ? job->scales[bag] : 1;
+        for (size_t first = 0; first < width; first += ANY_VECTORS * SP_LANES) {
+            const size_t end = SP_MIN(first + ANY_VECTORS * SP_LANES, width);
+            sp_vector row[ANY_VECTORS];
+            for (size_t c = first, v = 0; c < end; c += SP_LANES, v++)
+                row[v] =
+                    spreads
+                        ? sp_load_stored(whole.values, whole.dtype, c, sp_lanes_at(c, end)) * scale
+                        : (sp_vector){0};
+            slot part;
+            for (part_walk walk = walk_parts(job, parts, bag); next_part(&walk, &part);) {
+                for (size_t c = first, v = 0; c < end && spreads; c += SP_LANES, v++)
+                    sp_store_stored(part.values, part.dtype, c, row[v], sp_lanes_at(c, end));
+                for (size_t c = first, v = 0; c < end && !spreads; c += SP_LANES, v++)
+                    row[v] += sp_load_stored(part.values, part.dtype, c, sp_lanes_at(c, end));
+            }
+            for (size_t c = first, v = 0; c < end && !spreads; c += SP_LANES, v++)
+                sp_store_stored(whole.values, whole.dtype, c, row[v] * scale, sp_lanes_at(c, end));
+        }
+    }
+}
+
 static void combine_share(const void *context, size_t index, sp_share share)
 {
     const merge_call *call = context;
     const sp_merge *job = &call->jobs[index];
     const sp_range bags = sp_share_of(share, job->bags);
-    if (!job->is_max)
+    if (!job->is_max && !is_all_fp32(job, call->parts))
+        merge_any(false, job, call->parts, bags);
+    else if (!job->is_max)
         merge_panels(false,
                      call->streams &&
                          sp_fills_lines(job->whole.values, job->whole.stride, job->width),
@@ -197,7 +237,11 @@ static void spread_share(const void *context, size_t index, sp_share share)
     const merge_call *call = context;
     const sp_merge *job = &call->jobs[index];
     const sp_range bags = sp_share_of(share, job->bags);
-    merge_panels(true, call->streams && can_stream_parts(job, call->parts), job, call->parts, bags);
+    if (!is_all_fp32(job, call->parts))
+        merge_any(true, job, call->parts, bags);
+    else
+        merge_panels(true, call->streams && can_stream_parts(job, call->parts), job, call->parts,
+                     bags);
     for (int64_t bag = bags.offset; job->whole.winners && bag < bags.offset + bags.size; bag++) {
         slot part;
         for (part_walk walk = walk_parts(job, call->parts, bag); next_part(&walk, &part);) {

@@ -5,6 +5,7 @@
 
 /* Masked ids are filtered a window at a time, as a branch per id would be mispredicted. */
 enum { WINDOW_IDS = 4096, WINDOW_BAGS = 1024 };
+enum { NARROWED_FLOATS = 16384 };
 
 typedef struct {
     const sp_lookup *lookups;
@@ -104,15 +105,60 @@ SP_INLINE void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahea
         sp_prefetch(sp_row(&lookup->cell, row), lookup->cell.row_bytes);
 }
 
+static void pool_floats(const sp_lookup *lookup, sp_range bags, bool streams)
+{
+    if (lookup->is_max)
+        SP_ISA(sp_max_bags)(lookup, bags);
+    else
+        sum_bags(lookup, bags, streams);
+}
+
+SP_INLINE void narrow_rows(shardplan_dtype dtype, const sp_lookup *part, sp_range bags,
+                           const sp_bag_matrix *to, size_t column)
+{
+    const size_t width = part->cell.width;
+    for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
+        const float *from = sp_bag_values(&part->matrix, bag);
+        void *row = sp_bag_values(to, bag);
+        for (size_t c = 0; c < width; c += SP_LANES)
+            sp_store_stored(row, dtype, column + c, sp_load(from + c, sp_lanes_at(c, width)),
+                            sp_lanes_at(c, width));
+    }
+}
+
+/* 16-bit results pass through the cache as floats, so that the gathers need no code for them. */
+static __attribute__((noinline)) void pool_narrow(const sp_lookup *lookup, sp_range bags)
+{
+    _Alignas(SP_LINE_BYTES) float floats[NARROWED_FLOATS];
+    const size_t width = lookup->cell.width;
+    for (size_t column = 0; column < width; column += NARROWED_FLOATS) {
+        sp_lookup part = *lookup;
+        part.cell =
+            sp_columns_of(&lookup->cell, column, SP_MIN(width - column, (size_t)NARROWED_FLOATS));
+        part.matrix.dtype = SHARDPLAN_FP32;
+        part.matrix.stride = part.cell.width;
+        part.matrix.winners = part.matrix.winners ? part.matrix.winners + column : NULL;
+        for (sp_range some = {bags.offset, 0}; some.offset < bags.offset + bags.size;
+             some.offset += some.size) {
+            some.size =
+                SP_MIN(NARROWED_FLOATS / part.cell.width, bags.offset + bags.size - some.offset);
+            part.matrix.values = (void *)sp_bytes_after(
+                floats, -(size_t)some.offset * part.cell.width * sizeof *floats);
+            pool_floats(&part, some, false);
+            SP_FOR_DTYPE(lookup->matrix.dtype, narrow_rows, &part, some, &lookup->matrix, column)
+        }
+    }
+}
+
 static void pool_share(const void *context, size_t index, sp_share share)
 {
     const pool_call *call = context;
     const sp_lookup *lookup = &call->lookups[index];
     const sp_range bags = sp_share_of(share, lookup->list.bags);
-    if (lookup->is_max)
-        SP_ISA(sp_max_bags)(lookup, bags);
+    if (lookup->matrix.dtype == SHARDPLAN_FP32)
+        pool_floats(lookup, bags, call->streams);
     else
-        sum_bags(lookup, bags, call->streams);
+        pool_narrow(lookup, bags);
 }
 
 static uint64_t lookup_bytes(const void *context, size_t index)
@@ -136,14 +182,14 @@ static void pool(sp_queue *queue, const sp_lookup *lookups, size_t count)
                  queue->device->threads);
 }
 
-static float dot(const sp_cell *cell, uint32_t row, const float *gradient)
+static float dot(const sp_cell *cell, uint32_t row, const void *gradient, shardplan_dtype dtype)
 {
     const void *weights = sp_row(cell, row);
     sp_vector sum = {0};
     for (size_t c = 0; c < cell->width; c += SP_LANES) {
         const unsigned lanes = sp_lanes_at(c, cell->width);
         sum = sp_multiply_add(sp_load_stored(weights, cell->dtype, c, lanes),
-                              sp_load(gradient + c, lanes), sum);
+                              sp_load_stored(gradient, dtype, c, lanes), sum);
     }
     return sp_sum_lanes(sum);
 }
@@ -155,13 +201,14 @@ static void dot_share(const void *context, size_t index, sp_share share)
     const sp_range bags = sp_share_of(share, list->bags);
     const uint32_t ahead = sp_rows_ahead(lookup->cell.row_bytes);
     for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
-        const float *gradient = lookup->matrix.values + bag * lookup->matrix.stride;
+        const void *gradient = sp_bag_values(&lookup->matrix, bag);
         const uint32_t end = sp_bag_start(list->offsets, (size_t)bag + 1);
         for (uint32_t i = sp_bag_start(list->offsets, (size_t)bag); i < end; i++) {
             const uint32_t row = list->ids[i] - lookup->first_row;
             prefetch_after(lookup, i, ahead);
-            lookup->id_values[i] =
-                sp_takes_part(lookup, row) ? dot(&lookup->cell, row, gradient) : 0;
+            lookup->id_values[i] = sp_takes_part(lookup, row)
+                                       ? dot(&lookup->cell, row, gradient, lookup->matrix.dtype)
+                                       : 0;
         }
     }
 }

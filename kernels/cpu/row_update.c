@@ -100,12 +100,16 @@ static void update_runs(const update_call *call, const sp_row_update *job,
             if (call->second_pass)
                 squares[k] = *place;
             else
-                *place = SP_ISA(sp_sum_of_squares)(sums + k * width, width, job->rule.scale);
+                *place = SP_ISA(sp_sum_of_squares)(&job->cell, &job->rule, batch.rows[k],
+                                                   sums + k * width);
         }
         if (updates)
             SP_ISA(sp_apply_rule)(&job->cell, &job->rule, &batch);
         else if (job->action == SP_ACCUMULATE)
             keep_gradients(job, &batch);
+        for (size_t k = 0; job->action == SP_MEASURE && k < batch.count; k++)
+            job->square_sums[runs->starts[first + k] / SP_MEASURED_IDS] +=
+                SP_ISA(sp_sum_of_squares)(&job->cell, NULL, 0, sums + k * width);
     }
 }
 
@@ -226,7 +230,9 @@ static void dense_share(const void *context, size_t index, sp_share share)
     for (uint32_t row = (uint32_t)range.offset; row < range.offset + range.size; row++) {
         const sp_row_batch one = {
             .rows = &row, .count = 1, .gradients = job->gradient + row * stride};
-        if (!job->has_marks || one.gradients[job->cell.width] != 0)
+        if (job->square_sums)
+            job->square_sums[row] = SP_ISA(sp_sum_of_squares)(&job->cell, NULL, 0, one.gradients);
+        else if (!job->has_marks || one.gradients[job->cell.width] != 0)
             SP_ISA(sp_apply_rule)(&job->cell, &job->rule, &one);
     }
 }

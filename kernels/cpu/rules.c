@@ -1,18 +1,44 @@
 #include "kernels/cpu/rules.h"
 
-SP_INLINE float sum_of_squares(const float *gradient, size_t width, float scale)
+#include "base/random.h"
+
+SP_INLINE sp_vector g_at(const sp_cell *cell, const sp_rule *rule, size_t row, size_t column,
+                         const float *gradient, unsigned lanes)
+{
+    const sp_vector g = sp_load(gradient + column, lanes) * rule->scale;
+    if (rule->decay == 0)
+        return g;
+    return sp_multiply_add(sp_load_stored(sp_row(cell, row), cell->dtype, column, lanes),
+                           sp_broadcast(rule->decay), g);
+}
+
+SP_INLINE float sum_of_squares(const sp_cell *cell, const sp_rule *rule, size_t row,
+                               const float *gradient)
 {
     sp_vector sum = {0};
-    for (size_t c = 0; c < width; c += SP_LANES) {
-        const sp_vector g = sp_load(gradient + c, sp_lanes_at(c, width)) * scale;
+    for (size_t c = 0; c < cell->width; c += SP_LANES) {
+        const sp_vector g = g_at(cell, rule, row, c, gradient, sp_lanes_at(c, cell->width));
         sum = sp_multiply_add(g, g, sum);
     }
     return sp_sum_lanes(sum);
 }
 
-float SP_ISA(sp_sum_of_squares)(const float *gradient, size_t width, float scale)
+float SP_ISA(sp_sum_of_squares)(const sp_cell *cell, const sp_rule *rule, uint32_t row,
+                                const float *gradient)
 {
-    return sum_of_squares(gradient, width, scale);
+    return rule ? sum_of_squares(cell, rule, row, gradient)
+                : sum_of_squares(cell, &(sp_rule){.scale = 1}, row, gradient);
+}
+
+static sp_vector round_at_random(sp_vector w, bool is_fp16, uint64_t row_key, uint32_t column)
+{
+    float values[SP_LANES];
+    sp_store(values, w, SP_LANES);
+#pragma omp simd
+    for (uint32_t lane = 0; lane < SP_LANES; lane++)
+        values[lane] =
+            sp_round_at_random(values[lane], is_fp16, sp_rounding_bits(row_key, column + lane));
+    return sp_load(values, SP_LANES);
 }
 
 SP_INLINE void prefetch_row(const sp_cell *cell, shardplan_optimizer_type type, size_t row)
@@ -44,6 +70,12 @@ SP_INLINE sp_vector direction(shardplan_optimizer_type type, const sp_cell *cell
         sp_store(cell->state[0] + at, sum, lanes);
         return g / (sp_square_root(sum) + rule->eps);
     }
+    case SHARDPLAN_ROWWISE_ADAM: {
+        sp_vector m = sp_load(cell->state[0] + at, lanes);
+        m += (g - m) * rule->decay1;
+        sp_store(cell->state[0] + at, m, lanes);
+        return m;
+    }
     case SHARDPLAN_ADAM: {
         sp_vector m = sp_load(cell->state[0] + at, lanes), v = sp_load(cell->state[1] + at, lanes);
         m += (g - m) * rule->decay1;
@@ -60,11 +92,17 @@ SP_INLINE void update_vector(shardplan_optimizer_type type, const sp_cell *cell,
                              const sp_rule *rule, size_t row, size_t column, const float *gradient,
                              float rate, unsigned lanes)
 {
-    const sp_vector g = sp_load(gradient + column, lanes) * rule->scale;
-    const sp_vector w = sp_load_stored(sp_row(cell, row), cell->dtype, column, lanes);
+    const sp_vector g = g_at(cell, rule, row, column, gradient, lanes);
+    sp_vector w = sp_load_stored(sp_row(cell, row), cell->dtype, column, lanes);
     const sp_vector step = direction(type, cell, rule, row * cell->width + column, g, lanes);
-    sp_store_stored(sp_row(cell, row), cell->dtype, column,
-                    sp_multiply_add(step, sp_broadcast(-rate), w), lanes);
+    if (rule->shrink != 0)
+        w = sp_multiply_add(w, sp_broadcast(-rule->shrink), w);
+    w = sp_multiply_add(step, sp_broadcast(-rate), w);
+    if (cell->dtype != SHARDPLAN_FP32 && rule->rounding_key)
+        w = round_at_random(w, cell->dtype == SHARDPLAN_FP16,
+                            sp_random_at(rule->rounding_key, (uint64_t)rule->first_row + row),
+                            (uint32_t)((size_t)rule->first_column + column));
+    sp_store_stored(sp_row(cell, row), cell->dtype, column, w, lanes);
 }
 
 SP_INLINE void apply(shardplan_dtype dtype, shardplan_optimizer_type type, const sp_cell *to,
@@ -84,9 +122,9 @@ SP_INLINE void apply(shardplan_dtype dtype, shardplan_optimizer_type type, const
         float rate = rule.rate;
         if (sp_state_shape_of(type).has_row_state) {
             const float squares =
-                batch.squares ? batch.squares[k] : sum_of_squares(gradient, cell.width, rule.scale);
-            rate = sp_rowwise_rate(&rule, &cell.state[sp_state_shape_of(type).element_states][row],
-                                   squares);
+                batch.squares ? batch.squares[k] : sum_of_squares(&cell, &rule, row, gradient);
+            rate = sp_rowwise_rate(
+                type, &rule, &cell.state[sp_state_shape_of(type).element_states][row], squares);
         }
         for (size_t c = 0; c < whole; c += SP_LANES)
             update_vector(type, &cell, &rule, row, c, gradient, rate, SP_LANES);
@@ -112,6 +150,9 @@ SP_INLINE void apply_to_stored(shardplan_dtype dtype, const sp_cell *cell, const
         break;
     case SHARDPLAN_ADAM:
         apply(dtype, SHARDPLAN_ADAM, cell, rule, batch);
+        break;
+    case SHARDPLAN_ROWWISE_ADAM:
+        apply(dtype, SHARDPLAN_ROWWISE_ADAM, cell, rule, batch);
     }
 }
 

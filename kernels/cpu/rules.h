@@ -23,6 +23,8 @@ SP_INLINE sp_state_shape sp_state_shape_of(shardplan_optimizer_type type)
         return (sp_state_shape){0, true};
     case SHARDPLAN_ADAM:
         return (sp_state_shape){2, false};
+    case SHARDPLAN_ROWWISE_ADAM:
+        return (sp_state_shape){1, true};
     }
     __builtin_unreachable();
 }
@@ -40,14 +42,18 @@ typedef struct {
 void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch);
 /* Asks for a row and its state. */
 void SP_ISA(sp_prefetch_row)(const sp_cell *cell, const sp_rule *rule, uint32_t row);
-/* Row-wise Adagrad's rate for a row, whose state gains `squares`, the whole row's sum of g^2. */
-SP_INLINE float sp_rowwise_rate(const sp_rule *rule, float *state, float squares)
+/* A row's rate, once its state has taken in `squares`, the whole row's sum of g^2. */
+SP_INLINE float sp_rowwise_rate(shardplan_optimizer_type type, const sp_rule *rule, float *state,
+                                float squares)
 {
-    *state += squares / (float)rule->row_width;
+    const float mean = squares / (float)rule->row_width;
+    *state += type == SHARDPLAN_ROWWISE_ADAM ? rule->decay2 * (mean - *state) : mean;
     return rule->rate / (sqrtf(*state) + rule->eps);
 }
 
-float SP_ISA(sp_sum_of_squares)(const float *gradient, size_t width, float scale);
+/* Of the rule's g. With no rule, of the gradient itself. */
+float SP_ISA(sp_sum_of_squares)(const sp_cell *cell, const sp_rule *rule, uint32_t row,
+                                const float *gradient);
 
 /* A row's part in its norm: the sum of |w|^norm_type, or the largest |w|. */
 float SP_ISA(sp_measure_row)(const sp_cell *cell, uint32_t row, float norm_type);

@@ -7,27 +7,24 @@
 
 enum { MOST_DIGIT_BITS = 11, LEAST_DIGIT_BITS = 4, PENDING_IDS = 512 };
 
-static void write_terms(const sp_lookup *lookup, sp_term *terms, const uint32_t **winners)
+static void write_terms(const sp_sorted_ids *sorted, uint32_t index, uint32_t first_term)
 {
-    const sp_list list = lookup->list;
-    const sp_bag_matrix matrix = lookup->matrix;
-    const float *scales = lookup->scales;
-    const bool per_id = sp_has_term_per_id(lookup);
-    if (!per_id && !winners) {
-        for (uint32_t bag = 0; bag < list.bags; bag++)
-            terms[bag] =
-                (sp_term){matrix.values + bag * matrix.stride, scales ? scales[bag] : 1, 0};
+    const sp_lookup l = sorted->lookups[index];
+    sp_term *terms = sorted->terms + first_term;
+    if (!sp_has_term_per_id(&l)) {
+        for (uint32_t bag = 0; bag < l.list.bags; bag++)
+            terms[bag] = (sp_term){sp_bag_values(&l.matrix, bag),
+                                   l.scales ? l.scales[bag] * l.factor : l.factor, index};
         return;
     }
-    for (uint32_t bag = 0, t = 0; bag < list.bags; bag++) {
-        const float scale = scales ? scales[bag] : 1;
-        for (const uint32_t end = per_id ? sp_bag_start(list.offsets, bag + 1) : bag + 1; t < end;
-             t++) {
-            terms[t] = (sp_term){.gradient = matrix.values + bag * matrix.stride,
-                                 .scale = list.weights ? list.weights[t] * scale : scale,
-                                 .position = per_id && list.positions ? list.positions[t] : t};
-            if (winners)
-                winners[t] = lookup->is_max ? matrix.winners + bag * matrix.winner_stride : NULL;
+    for (uint32_t bag = 0, t = 0; bag < l.list.bags; bag++) {
+        const float scale = l.scales ? l.scales[bag] * l.factor : l.factor;
+        for (const uint32_t end = sp_bag_start(l.list.offsets, bag + 1); t < end; t++) {
+            terms[t] = (sp_term){sp_bag_values(&l.matrix, bag),
+                                 l.list.weights ? l.list.weights[t] * scale : scale, index};
+            if (l.is_max)
+                sorted->max_terms[first_term + t] =
+                    (sp_max_term){bag, l.list.positions ? l.list.positions[t] : t};
         }
     }
 }
@@ -144,8 +141,7 @@ void sp_sort_share(const sp_row_update *job, const sp_lookup *lookups, sp_sorted
     for (uint32_t i = 0, term = 0; i < job->lookups; term += sp_term_count(&lookups[i++])) {
         end = list_ids(&lookups[i], term, range, end);
         if (sorted->terms && i % share.count == share.index)
-            write_terms(&lookups[i], sorted->terms + term,
-                        sorted->winners ? sorted->winners + term : NULL);
+            write_terms(sorted, i, term);
     }
     const size_t count = (size_t)(end - buffers[passes % 2]);
     for (unsigned left = passes, shift = 0; left > 0; left--) {

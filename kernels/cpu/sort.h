@@ -14,10 +14,15 @@ enum { SP_BLOCK_IDS = 1024 };
 /* What an id adds to its row's gradient. The ids of a bag share one, unless weights or max set them
  * apart. */
 typedef struct {
-    const float *gradient;
+    const void *gradient;
     float scale;
-    uint32_t position; /* for max */
+    uint32_t lookup; /* among the job's */
 } sp_term;
+
+/* Beside a term, for max. */
+typedef struct {
+    uint32_t bag, position;
+} sp_max_term;
 
 static inline bool sp_has_term_per_id(const sp_lookup *lookup)
 {
@@ -41,7 +46,9 @@ static inline uint32_t sp_row_of(sp_sorted_id id)
 typedef struct {
     sp_sorted_id *ids, *spare;
     sp_term *terms;
-    const uint32_t **winners; /* beside the terms where any lookup is max; NULL for the others' */
+    sp_max_term *max_terms;   /* where any lookup is max */
+    const sp_lookup *lookups; /* the job's */
+    bool is_plain;            /* no lookup is max, and all gradients are fp32 */
     float *block_sums;        /* [blocks][width], set for the blocks that one row fills */
     uint32_t listed;          /* ids in the lookups */
     uint32_t count;           /* those that take part */

@@ -5,7 +5,7 @@
 static sp_sorted_ids take_arrays(sp_arena *arena, const sp_row_update *job,
                                  const sp_lookup *lookups)
 {
-    sp_sorted_ids sorted = {0};
+    sp_sorted_ids sorted = {.lookups = lookups + job->first_lookup, .is_plain = true};
     size_t terms = 0;
     bool any_max = false;
     for (uint32_t i = 0; i < job->lookups; i++) {
@@ -13,13 +13,14 @@ static sp_sorted_ids take_arrays(sp_arena *arena, const sp_row_update *job,
         sorted.listed += lookup->list.count;
         terms += sp_term_count(lookup);
         any_max |= lookup->is_max;
+        sorted.is_plain &= !lookup->is_max && lookup->matrix.dtype == SHARDPLAN_FP32;
     }
     sorted.ids = SP_TAKE(arena, sp_sorted_id, sorted.listed);
     sorted.spare = SP_TAKE(arena, sp_sorted_id, sorted.listed);
     if (job->action == SP_RENORM)
         return sorted;
     sorted.terms = SP_TAKE(arena, sp_term, terms);
-    sorted.winners = any_max ? SP_TAKE(arena, const uint32_t *, terms) : NULL;
+    sorted.max_terms = any_max ? SP_TAKE(arena, sp_max_term, terms) : NULL;
     sorted.block_sums =
         SP_TAKE(arena, float, (size_t)(sorted.listed / SP_BLOCK_IDS) * job->cell.width);
     return sorted;

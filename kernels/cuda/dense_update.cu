@@ -16,22 +16,33 @@ SP_DEVICE void update_row(const sp_dense_update &job, const Team &team, uint32_t
 {
     const sp_cell &cell = job.cell;
     const float *gradient = job.gradient + size_t{row} * (cell.width + job.has_marks);
-    if (job.has_marks && gradient[cell.width] == 0)
-        return;
-    const auto g = [&](Columns columns) { return times(load(gradient, columns), job.rule.scale); };
     float before = 0, squares = 0;
+    if (job.square_sums) {
+        team.for_columns(cell.width, [&](Columns columns) {
+            squares += dot(load(gradient, columns), load(gradient, columns));
+        });
+        squares = team.sum(squares);
+        if (team.lane == 0)
+            job.square_sums[row] = squares;
+    }
+    if (job.square_sums || (job.has_marks && gradient[cell.width] == 0))
+        return;
+    const auto for_pieces = [&](auto use) {
+        team.for_columns(cell.width, [&](Columns columns) {
+            RowPiece<Rule, Whole> piece = {Quad<Whole>::load(cell, row, columns)};
+            use(columns, piece, piece.g_of(cell, job.rule, load(gradient, columns)));
+        });
+    };
     if constexpr (Rule::has_row_state) {
         /* One thread alone touches the state, so no other can read it too late. */
         before = team.sum(team.lane == 0 ? cell.state[Rule::element_states][row] : 0);
-        team.for_columns(cell.width,
-                         [&](Columns columns) { squares += dot(g(columns), g(columns)); });
+        for_pieces([&](Columns, auto &, const Floats &g) { squares += dot(g, g); });
         squares = team.sum(squares);
     }
     const float rate = rate_of_row<Rule>(cell, job.rule, row, before, squares, team.lane == 0);
-    team.for_columns(cell.width, [&](Columns columns) {
-        RowPiece<Rule, Whole> piece = {Quad<Whole>::load(cell, row, columns)};
+    for_pieces([&](Columns columns, auto &piece, const Floats &g) {
         piece.load_states(cell, row, columns);
-        piece.update(cell, job.rule, row, columns, g(columns), rate);
+        piece.update(cell, job.rule, row, columns, g, rate);
     });
 }
 

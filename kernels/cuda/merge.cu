@@ -29,16 +29,20 @@ SP_DEVICE Floats sum_parts(const Picks &picks, const sp_bag_matrix *parts, Colum
 {
     Floats sum = {};
     for (uint32_t first = picks.first; first < picks.end; first += in_flight) {
-        Floats values[in_flight] = {};
+        Stored values[in_flight] = {};
+        shardplan_dtype dtypes[in_flight] = {};
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             const sp_pick pick = picks.at(first + k);
-            if (pick.slot != SP_NONE)
-                values[k] = load(values_of(parts[pick.band], pick.slot), columns);
+            if (pick.slot == SP_NONE)
+                continue;
+            dtypes[k] = parts[pick.band].dtype;
+            values[k] =
+                load_values(sp_bag_values(&parts[pick.band], pick.slot), dtypes[k], columns);
         }
 #pragma unroll
         for (int k = 0; k < in_flight; k++)
-            add(sum, values[k]);
+            add(sum, decode_values(dtypes[k], values[k]));
     }
     return sum;
 }
@@ -52,7 +56,7 @@ SP_DEVICE Floats best_of_parts(const Picks &picks, const sp_bag_matrix *parts, C
         if (pick.slot == SP_NONE)
             continue;
         const sp_bag_matrix part = parts[pick.band];
-        const Floats values = load(values_of(part, pick.slot), columns);
+        const Floats values = values_of(part, pick.slot, columns);
         const Words winners = part.winners ? load(winners_of(part, pick.slot), columns) : Words{};
 #pragma unroll
         for (int i = 0; i < 4; i++) {
@@ -76,7 +80,7 @@ struct Combine {
         Words winners = repeat(SP_NONE);
         const Floats values = job.is_max ? best_of_parts(picks, parts, columns, winners)
                                          : sum_parts(picks, parts, columns);
-        store(values_of(job.whole, bag), columns, times(values, scale_of(job.scales, bag)));
+        store_values(job.whole, bag, columns, times(values, scale_of(job.scales, bag)));
         if (job.is_max && job.whole.winners)
             store(winners_of(job.whole, bag), columns, winners);
     }
@@ -87,8 +91,7 @@ struct Spread {
                               Columns columns)
     {
         const Picks picks(job, bag);
-        const Floats values =
-            times(load(values_of(job.whole, bag), columns), scale_of(job.scales, bag));
+        const Floats values = times(values_of(job.whole, bag, columns), scale_of(job.scales, bag));
         const Words winners =
             job.whole.winners ? load(winners_of(job.whole, bag), columns) : Words{};
         for (uint32_t index = picks.first; index < picks.end; index++) {
@@ -96,7 +99,7 @@ struct Spread {
             if (pick.slot == SP_NONE)
                 continue;
             const sp_bag_matrix part = parts[pick.band];
-            store(values_of(part, pick.slot), columns, values);
+            store_values(part, pick.slot, columns, values);
             if (job.whole.winners && part.winners)
                 store(winners_of(part, pick.slot), columns, winners);
         }

@@ -5,7 +5,6 @@
  * spans of SP_LONG_BAG ids, each pooled like a bag, and a second kernel joins a bag's spans. A span
  * holds at most the end of one long bag and the start of another, so it has two slots. */
 #include "kernels/cuda/lists.cuh"
-#include "kernels/cuda/rows.cuh"
 #include "kernels/cuda/tuning.h"
 
 #include "base/arena.h"
@@ -91,7 +90,7 @@ template <bool IsMax> struct Pooled {
 
     SP_DEVICE void finish(const sp_lookup &lookup, uint32_t bag, Columns columns)
     {
-        store(values_of(lookup.matrix, bag), columns, times(values, scale_of(lookup.scales, bag)));
+        store_values(lookup.matrix, bag, columns, times(values, scale_of(lookup.scales, bag)));
         if (IsMax && lookup.matrix.winners)
             store(winners_of(lookup.matrix, bag), columns, winners);
         *this = {};
@@ -239,7 +238,8 @@ template <bool IsMax> SP_DEVICE void join_spans(const Pooling &job, uint32_t spa
 #pragma unroll
         for (int k = 0; k < count; k++) {
             if (first + k < end)
-                values[k] = load<true>(values_of(job.spans, slot(k)), columns);
+                values[k] = load<true>(
+                    static_cast<float *>(job.spans.values) + slot(k) * job.spans.stride, columns);
         }
 #pragma unroll
         for (int k = 0; !IsMax && k < count; k++)
@@ -274,7 +274,8 @@ sp_bag_matrix take_spans(const sp_lookup &lookup, sp_arena *workspace)
     if (count == 0)
         return {};
     float *values = SP_TAKE(workspace, float, count);
-    return {values, lookup.is_max ? SP_TAKE(workspace, uint32_t, count) : nullptr, stride, stride};
+    return {values, lookup.is_max ? SP_TAKE(workspace, uint32_t, count) : nullptr, stride, stride,
+            SHARDPLAN_FP32};
 }
 
 size_t pool_workspace(const sp_lookup *lookups, size_t count)

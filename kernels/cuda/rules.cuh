@@ -2,6 +2,8 @@
 #ifndef SP_KERNELS_CUDA_RULES_CUH
 #define SP_KERNELS_CUDA_RULES_CUH
 
+#include "base/half.h"
+#include "base/random.h"
 #include "kernels/cuda/rows.cuh"
 
 #include <math.h>
@@ -52,6 +54,20 @@ struct Adam : Sgd {
     }
 };
 
+struct RowwiseAdam : RowwiseAdagrad {
+    static constexpr int element_states = 1;
+
+    static SP_DEVICE float direction(const sp_rule &rule, float g, float &mean, float &)
+    {
+        return mean += rule.decay1 * (g - mean);
+    }
+
+    static SP_DEVICE float advance(const sp_rule &rule, float state, float mean_square)
+    {
+        return state + rule.decay2 * (mean_square - state);
+    }
+};
+
 /* Calls use(rule), on the host. */
 template <class Function> void with_rule(shardplan_optimizer_type type, Function use)
 {
@@ -66,6 +82,8 @@ template <class Function> void with_rule(shardplan_optimizer_type type, Function
         return use(RowwiseAdagrad{});
     case SHARDPLAN_ADAM:
         return use(Adam{});
+    case SHARDPLAN_ROWWISE_ADAM:
+        return use(RowwiseAdam{});
     }
 }
 
@@ -112,6 +130,15 @@ template <class Rule, bool Whole> struct RowPiece {
             states[s] = load<Whole, false>(cell.state[s] + size_t{row} * cell.width, columns);
     }
 
+    /* The rule's g, from the summed gradient. */
+    SP_DEVICE Floats g_of(const sp_cell &cell, const sp_rule &rule, const Floats &sum) const
+    {
+        Floats g = times(sum, rule.scale);
+        if (rule.decay != 0)
+            add(g, Quad<Whole>::decode(cell, weights), rule.decay);
+        return g;
+    }
+
     SP_DEVICE void update(const sp_cell &cell, const sp_rule &rule, uint32_t row, Columns columns,
                           const Floats &g, float rate)
     {
@@ -119,7 +146,18 @@ template <class Rule, bool Whole> struct RowPiece {
 #pragma unroll
         for (int i = 0; i < 4; i++)
             step.at[i] = Rule::direction(rule, g.at[i], states[0].at[i], states[1].at[i]);
+        if (rule.shrink != 0)
+            add(updated, updated, -rule.shrink);
         add(updated, step, -rate);
+        if (rule.rounding_key) {
+            const uint64_t key = sp_random_at(rule.rounding_key, rule.first_row + row);
+#pragma unroll
+            for (uint32_t i = 0; i < 4; i++)
+                updated.at[i] = sp_round_at_random(
+                    updated.at[i], cell.dtype == SHARDPLAN_FP16,
+                    sp_rounding_bits(key,
+                                     static_cast<uint32_t>(rule.first_column) + columns.first + i));
+        }
         Quad<Whole>::store(cell, row, columns, updated);
 #pragma unroll
         for (int s = 0; s < Rule::element_states; s++)

@@ -93,7 +93,7 @@ uint64_t key_end(const Update &update)
 
 bool is_whole(const sp_bag_matrix &matrix)
 {
-    return is_aligned(matrix.values, 16) && matrix.stride % 4 == 0;
+    return is_aligned(matrix.values, 4 * sp_float_bytes(matrix.dtype)) && matrix.stride % 4 == 0;
 }
 
 /* Where 32 bits do not hold all keys, they start again from 0. */

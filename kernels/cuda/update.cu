@@ -14,19 +14,26 @@ namespace sp
 namespace
 {
 
-/* In place of a rule: the sums go to a dense gradient. */
-struct Accumulate : Sgd {
+/* In place of a rule: the sums go to a dense gradient, or are measured. */
+struct NoRule : Sgd {
 };
 
 /* An id's gradient. */
 struct Term {
-    const float *values;
+    const void *values;
     const uint32_t *winners; /* or NULL; else only the columns that `position` won count */
     float factor;
     uint32_t position;
+    shardplan_dtype dtype;
 
-    SP_DEVICE void add_to(Floats &sum, Floats loaded, Columns columns) const
+    template <bool Whole> SP_DEVICE Stored fetch(Columns columns) const
     {
+        return load_values<Whole>(values, dtype, columns);
+    }
+
+    SP_DEVICE void add_to(Floats &sum, const Stored &stored, Columns columns) const
+    {
+        Floats loaded = decode_values(dtype, stored);
         if (winners) {
             const Words won = load(winners, columns);
 #pragma unroll
@@ -48,9 +55,10 @@ SP_DEVICE Term term_of(const SortedIds &ids, uint32_t index)
     const sp_lookup &lookup = source.lookup;
     const uint32_t id = value - source.first_value,
                    bag = source.bags ? __ldg(&source.bags[id]) : id;
-    return {values_of(lookup.matrix, bag), lookup.is_max ? winners_of(lookup.matrix, bag) : nullptr,
-            scale_of(lookup.list.weights, id) * scale_of(lookup.scales, bag),
-            lookup.is_max ? position_of(lookup.list, id) : 0};
+    return {sp_bag_values(&lookup.matrix, bag),
+            lookup.is_max ? winners_of(lookup.matrix, bag) : nullptr,
+            scale_of(lookup.list.weights, id) * (scale_of(lookup.scales, bag) * lookup.factor),
+            lookup.is_max ? position_of(lookup.list, id) : 0, lookup.matrix.dtype};
 }
 
 /* A block's shared memory. The job lies here, and not in the registers that the rows need. */
@@ -61,7 +69,7 @@ struct Tile {
     uint32_t rows[block_threads + 1]; /* and that of the next tile's first id */
     Term terms[block_threads];
     Floats tails[block_threads], carried[block_threads];
-    /* At a row's last id, for a rule with a state per row. */
+    /* At a row's last id, for a rule with a state per row. To measure, each thread's own. */
     float squares[block_threads], row_states[block_threads];
     float warp_sums[block_threads / warp_threads][SP_UPDATE_IN_FLIGHT];
 
@@ -89,6 +97,7 @@ struct Chunk : Team {
 };
 
 constexpr uint32_t sweep_columns = 4 * block_threads;
+static_assert(block_threads >= SP_MEASURED_IDS);
 
 SP_DEVICE size_t carry_floats(const Update &update)
 {
@@ -101,11 +110,11 @@ SP_DEVICE Floats sum_terms(const Term *terms, uint32_t first, uint32_t end, Colu
     Floats sum = {};
 #pragma unroll 1
     for (; first < end && columns.left > 0; first += in_flight) {
-        Floats values[in_flight] = {};
+        Stored values[in_flight] = {};
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
             if (first + k < end)
-                values[k] = load<Whole>(terms[first + k].values, columns);
+                values[k] = terms[first + k].fetch<Whole>(columns);
         }
 #pragma unroll
         for (int k = 0; k < in_flight; k++) {
@@ -232,12 +241,16 @@ struct Sweep {
 };
 
 template <class Rule, bool Whole>
-SP_DEVICE void finish_row(const Tile &tile, uint32_t last_id, Columns columns,
+SP_DEVICE void finish_row(Tile &tile, uint32_t last_id, Columns columns,
                           RowPiece<Rule, Whole> &piece, const Floats &g, float squares)
 {
     const sp_row_update &job = tile.update.job;
     const uint32_t row = tile.rows[last_id];
-    if constexpr (std::is_same_v<Rule, Accumulate>) {
+    if constexpr (std::is_same_v<Rule, NoRule>) {
+        if (job.action == SP_MEASURE) {
+            tile.squares[threadIdx.x] += dot(g, g);
+            return;
+        }
         float *out = job.dense + size_t{row} * (job.cell.width + 1);
         store(out, columns, g);
         if (columns.first == 0)
@@ -254,7 +267,7 @@ SP_DEVICE void finish_row(const Tile &tile, uint32_t last_id, Columns columns,
 template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep sweep)
 {
     constexpr int count = Rule::element_states > 0 ? SP_UPDATE_IN_FLIGHT / 2 : SP_UPDATE_IN_FLIGHT;
-    constexpr bool has_rule = !std::is_same_v<Rule, Accumulate>;
+    constexpr bool has_rule = !std::is_same_v<Rule, NoRule>;
     const sp_row_update &job = tile.update.job;
     const Chunk chunk(tile);
     const Columns columns = sweep.columns;
@@ -264,7 +277,8 @@ template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep s
     Floats sum = stop > chunk.first ? sum_before(tile, chunk) : Floats{};
 #pragma unroll 1
     for (uint32_t first = chunk.first; first < chunk.end; first += count) {
-        Floats g[count] = {};
+        Stored loaded[count] = {};
+        Floats g[count];
         RowPiece<Rule, Whole> pieces[count];
         float squares[count] = {};
         uint32_t ends = 0; /* a bit for each id that is its row's last */
@@ -272,13 +286,13 @@ template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep s
         for (int k = 0; k < count; k++) {
             if (first + k >= stop)
                 continue;
-            g[k] = load<Whole>(tile.terms[first + k].values, columns);
+            loaded[k] = tile.terms[first + k].template fetch<Whole>(columns);
             ends |= (tile.rows[first + k] != tile.rows[first + k + 1]) << k;
         }
         Quad<Whole>::with_loader(job.cell, columns, [&](auto load_row) {
 #pragma unroll
             for (int k = 0; has_rule && k < count; k++) {
-                if (!sweep.applies || !(ends & 1 << k))
+                if ((!sweep.applies && job.rule.decay == 0) || !(ends & 1 << k))
                     continue;
                 pieces[k].weights = load_row(tile.rows[first + k]);
                 pieces[k].load_states(job.cell, tile.rows[first + k], columns);
@@ -287,8 +301,8 @@ template <class Rule, bool Whole> SP_DEVICE void sweep_chunk(Tile &tile, Sweep s
 #pragma unroll
         for (int k = 0; k < count; k++) {
             if (first + k < stop)
-                tile.terms[first + k].add_to(sum, g[k], columns);
-            g[k] = has_rule ? times(sum, job.rule.scale) : sum;
+                tile.terms[first + k].add_to(sum, loaded[k], columns);
+            g[k] = has_rule ? pieces[k].g_of(job.cell, job.rule, sum) : sum;
             if (ends & 1 << k)
                 sum = {};
             squares[k] = Rule::has_row_state ? dot(g[k], g[k]) : 0;
@@ -326,6 +340,8 @@ SP_DEVICE void load_tile(Tile &tile, const SortedIds &ids, uint32_t number, bool
     tile.rows[threadIdx.x] = row;
     if (row < update.job.cell.rows)
         tile.terms[threadIdx.x] = term_of(ids, index);
+    if (std::is_same_v<Rule, NoRule>)
+        tile.squares[threadIdx.x] = 0;
     if (Rule::has_row_state && row != next_row) {
         tile.row_states[threadIdx.x] = update.job.cell.state[Rule::element_states][row];
         tile.squares[threadIdx.x] = second_pass ? *ids.row_sum(index, row) : 0;
@@ -372,6 +388,14 @@ __global__ void __launch_bounds__(block_threads, SP_UPDATE_BLOCKS)
             sweep_chunk<Rule, false>(tile, sweep);
         __syncthreads();
     }
+    if (std::is_same_v<Rule, NoRule> && job.action == SP_MEASURE && threadIdx.x < warp_threads) {
+        float squares = 0;
+        for (uint32_t i = threadIdx.x; i < block_threads; i += warp_threads)
+            squares += tile.squares[i];
+        squares = Team(warp_threads).sum(squares);
+        if (threadIdx.x == 0)
+            job.square_sums[share.block] = squares;
+    }
     const uint32_t row = tile.rows[threadIdx.x];
     if (Rule::has_row_state && only_measures && row != tile.rows[threadIdx.x + 1])
         *SortedIds{all, tile.update}.row_sum(first + threadIdx.x, row) = tile.squares[threadIdx.x];
@@ -383,16 +407,16 @@ void launch_updates(sp_queue *queue, const Upload &upload, const Deal &tiles,
                     const Staged<Update> &updates, const Updates &all, bool second_pass)
 {
     uint32_t types = 0;
-    bool accumulates = false;
+    bool without_rule = false;
     for (size_t j = 0; j < updates.count; j++) {
         const sp_row_update &job = updates.host[j].job;
         types |= is_due(job, job.rule.type, second_pass) << job.rule.type;
-        accumulates |= is_due(job, SHARDPLAN_NO_OPTIMIZER, second_pass);
+        without_rule |= is_due(job, SHARDPLAN_NO_OPTIMIZER, second_pass);
     }
-    if (!second_pass && (types != 0 || accumulates))
+    if (!second_pass && (types != 0 || without_rule))
         tiles.launch(queue, upload, carry_kernel, all);
-    if (accumulates)
-        tiles.launch(queue, upload, update_kernel<Accumulate>, all, SHARDPLAN_NO_OPTIMIZER,
+    if (without_rule)
+        tiles.launch(queue, upload, update_kernel<NoRule>, all, SHARDPLAN_NO_OPTIMIZER,
                      second_pass);
     for_rules(types, [&](shardplan_optimizer_type type, auto rule) {
         tiles.launch(queue, upload, update_kernel<decltype(rule)>, all, type, second_pass);

@@ -1,6 +1,5 @@
 /* The gradients of the ids' weights: each id's row dotted with its bag's gradient. */
 #include "kernels/cuda/lists.cuh"
-#include "kernels/cuda/rows.cuh"
 
 namespace sp
 {
@@ -39,7 +38,7 @@ SP_DEVICE void dot_rows(const sp_lookup &lookup, const Team &team, uint32_t firs
 #pragma unroll
         for (int k = 0; k < in_flight; k++)
             sums[k] += dot(Quad<Whole>::decode(lookup.cell, stored[k]),
-                           load(values_of(lookup.matrix, bags[k]), columns));
+                           values_of(lookup.matrix, bags[k], columns));
     });
 #pragma unroll
     for (int k = 0; k < in_flight; k++) {

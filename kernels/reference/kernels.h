@@ -10,39 +10,50 @@ void sp_use_reference_route(sp_device_ops *ops);
 void sp_use_reference_lookup(sp_device_ops *ops);
 void sp_use_reference_update(sp_device_ops *ops);
 
-static inline float sp_reference_weight(const sp_cell *cell, uint32_t row, uint32_t column)
+static inline float sp_reference_load(const void *row, shardplan_dtype dtype, uint32_t column)
 {
-    const void *stored = (const char *)cell->weights + (size_t)row * cell->row_bytes;
-    switch (cell->dtype) {
+    switch (dtype) {
     case SHARDPLAN_FP32:
-        return ((const float *)stored)[column];
+        return ((const float *)row)[column];
     case SHARDPLAN_FP16:
-        return sp_from_fp16(((const uint16_t *)stored)[column]);
+        return sp_from_fp16(((const uint16_t *)row)[column]);
     case SHARDPLAN_BF16:
-        return sp_from_bf16(((const uint16_t *)stored)[column]);
+        return sp_from_bf16(((const uint16_t *)row)[column]);
     }
     __builtin_unreachable();
+}
+
+static inline void sp_reference_store(void *row, shardplan_dtype dtype, uint32_t column,
+                                      float value)
+{
+    switch (dtype) {
+    case SHARDPLAN_FP32:
+        ((float *)row)[column] = value;
+        break;
+    case SHARDPLAN_FP16:
+        ((uint16_t *)row)[column] = sp_to_fp16(value);
+        break;
+    case SHARDPLAN_BF16:
+        ((uint16_t *)row)[column] = sp_to_bf16(value);
+    }
+}
+
+static inline float sp_reference_weight(const sp_cell *cell, uint32_t row, uint32_t column)
+{
+    return sp_reference_load((char *)cell->weights + (size_t)row * cell->row_bytes, cell->dtype,
+                             column);
 }
 
 static inline void sp_reference_set_weight(const sp_cell *cell, uint32_t row, uint32_t column,
                                            float value)
 {
-    void *stored = (char *)cell->weights + (size_t)row * cell->row_bytes;
-    switch (cell->dtype) {
-    case SHARDPLAN_FP32:
-        ((float *)stored)[column] = value;
-        break;
-    case SHARDPLAN_FP16:
-        ((uint16_t *)stored)[column] = sp_to_fp16(value);
-        break;
-    case SHARDPLAN_BF16:
-        ((uint16_t *)stored)[column] = sp_to_bf16(value);
-    }
+    sp_reference_store((char *)cell->weights + (size_t)row * cell->row_bytes, cell->dtype, column,
+                       value);
 }
 
-static inline float *sp_reference_value(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)
+static inline float sp_reference_value(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)
 {
-    return &matrix->values[bag * matrix->stride + column];
+    return sp_reference_load(sp_bag_values(matrix, bag), matrix->dtype, column);
 }
 
 static inline uint32_t *sp_reference_winner(const sp_bag_matrix *matrix, uint32_t bag,

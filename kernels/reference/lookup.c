@@ -10,14 +10,14 @@ static const element nothing = {0, SP_NONE};
 
 static element read_element(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)
 {
-    return (element){*sp_reference_value(matrix, bag, column),
+    return (element){sp_reference_value(matrix, bag, column),
                      matrix->winners ? *sp_reference_winner(matrix, bag, column) : 0};
 }
 
 static void write_element(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column,
                           element result, bool with_winner)
 {
-    *sp_reference_value(matrix, bag, column) = result.value;
+    sp_reference_store(sp_bag_values(matrix, bag), matrix->dtype, column, result.value);
     if (with_winner && matrix->winners)
         *sp_reference_winner(matrix, bag, column) = result.winner;
 }
@@ -140,7 +140,7 @@ static float weight_gradient(const sp_lookup *lookup, uint32_t bag, uint32_t ind
     float sum = 0;
     for (uint32_t column = 0; row != SP_NONE && column < lookup->cell.width; column++)
         sum += sp_reference_weight(&lookup->cell, row, column) *
-               *sp_reference_value(&lookup->matrix, bag, column);
+               sp_reference_value(&lookup->matrix, bag, column);
     return sum;
 }
 

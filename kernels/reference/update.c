@@ -1,4 +1,5 @@
 /* Changing the rows that a step names, and the optimizers' rules. */
+#include "base/random.h"
 #include "kernels/reference/kernels.h"
 
 #include <math.h>
@@ -23,7 +24,7 @@ static float mention_gradient(const sp_lookup *lookup, const mention *id, uint32
         return 0;
     const float weight = lookup->list.weights ? lookup->list.weights[id->index] : 1;
     const float scale = lookup->scales ? lookup->scales[id->bag] : 1;
-    return *sp_reference_value(&lookup->matrix, id->bag, column) * weight * scale;
+    return sp_reference_value(&lookup->matrix, id->bag, column) * weight * scale * lookup->factor;
 }
 
 static float gradient_at(const row_gradient *gradient, uint32_t column)
@@ -36,11 +37,21 @@ static float gradient_at(const row_gradient *gradient, uint32_t column)
     return sum;
 }
 
-static float sum_of_squares(const sp_cell *cell, const sp_rule *rule, const row_gradient *gradient)
+static const sp_rule unscaled = {.scale = 1};
+
+static float g_at(const sp_cell *cell, const sp_rule *rule, uint32_t row,
+                  const row_gradient *gradient, uint32_t column)
+{
+    const float g = rule->scale * gradient_at(gradient, column);
+    return rule->decay != 0 ? g + rule->decay * sp_reference_weight(cell, row, column) : g;
+}
+
+static float sum_of_squares(const sp_cell *cell, const sp_rule *rule, uint32_t row,
+                            const row_gradient *gradient)
 {
     float sum = 0;
     for (uint32_t column = 0; column < cell->width; column++) {
-        const float g = rule->scale * gradient_at(gradient, column);
+        const float g = g_at(cell, rule, row, gradient, column);
         sum += g * g;
     }
     return sum;
@@ -61,6 +72,9 @@ static float direction(const sp_cell *cell, const sp_rule *rule, uint32_t row, u
         cell->state[0][at] += rule->decay1 * (g - cell->state[0][at]);
         cell->state[1][at] += rule->decay2 * (g * g - cell->state[1][at]);
         return cell->state[0][at] / (sqrtf(cell->state[1][at]) + rule->eps);
+    case SHARDPLAN_ROWWISE_ADAM:
+        cell->state[0][at] += rule->decay1 * (g - cell->state[0][at]);
+        return cell->state[0][at] / (sqrtf(cell->state[1][row]) + rule->eps);
     case SHARDPLAN_NO_OPTIMIZER:
     case SHARDPLAN_SGD:
         break;
@@ -74,10 +88,19 @@ static void update_row(const sp_cell *cell, const sp_rule *rule, uint32_t row,
 {
     if (rule->type == SHARDPLAN_ROWWISE_ADAGRAD)
         cell->state[0][row] += squares / (float)rule->row_width;
+    if (rule->type == SHARDPLAN_ROWWISE_ADAM)
+        cell->state[1][row] +=
+            rule->decay2 * (squares / (float)rule->row_width - cell->state[1][row]);
+    const uint64_t key = sp_random_at(rule->rounding_key, (uint64_t)rule->first_row + row);
     for (uint32_t column = 0; column < cell->width; column++) {
-        const float g = rule->scale * gradient_at(gradient, column);
-        const float change = rule->rate * direction(cell, rule, row, column, g);
-        sp_reference_set_weight(cell, row, column, sp_reference_weight(cell, row, column) - change);
+        const float g = g_at(cell, rule, row, gradient, column);
+        float w = sp_reference_weight(cell, row, column);
+        w -= rule->shrink != 0 ? rule->shrink * w : 0;
+        w -= rule->rate * direction(cell, rule, row, column, g);
+        if (rule->rounding_key)
+            w = sp_round_at_random(w, cell->dtype == SHARDPLAN_FP16,
+                                   sp_rounding_bits(key, (uint32_t)rule->first_column + column));
+        sp_reference_set_weight(cell, row, column, w);
     }
 }
 
@@ -113,7 +136,8 @@ static float row_sum(const sp_row_update *job, uint32_t row, const row_gradient 
 {
     if (job->action == SP_RENORM)
         return sum_of_powers(job, row);
-    return sum_of_squares(&job->cell, &job->rule, gradient);
+    return sum_of_squares(&job->cell, job->action == SP_MEASURE ? &unscaled : &job->rule, row,
+                          gradient);
 }
 
 static void finish_row(const sp_row_update *job, uint32_t row, const row_gradient *gradient,
@@ -123,6 +147,8 @@ static void finish_row(const sp_row_update *job, uint32_t row, const row_gradien
         update_row(&job->cell, &job->rule, row, gradient, sum);
     else if (job->action == SP_ACCUMULATE)
         accumulate_row(job, row, gradient);
+    else if (job->action == SP_MEASURE)
+        job->square_sums[0] += sum;
     else
         renorm_row(job, row, sum);
 }
@@ -217,9 +243,11 @@ static void update_dense(sp_queue *queue, const sp_dense_update *jobs, size_t co
         const size_t stride = (size_t)cell->width + job->has_marks;
         for (uint32_t row = 0; row < cell->rows && cell->width > 0; row++) {
             const row_gradient gradient = {.dense = job->gradient + row * stride};
-            if (!job->has_marks || gradient.dense[cell->width] != 0)
+            if (job->square_sums)
+                job->square_sums[row] = sum_of_squares(cell, &unscaled, row, &gradient);
+            else if (!job->has_marks || gradient.dense[cell->width] != 0)
                 update_row(cell, &job->rule, row, &gradient,
-                           sum_of_squares(cell, &job->rule, &gradient));
+                           sum_of_squares(cell, &job->rule, row, &gradient));
         }
     }
 }

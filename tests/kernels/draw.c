@@ -52,20 +52,27 @@ shardplan_dtype rig_job_dtype(int job)
     return (shardplan_dtype)(job % 3);
 }
 
+static void *draw_values(rig *r, size_t count, shardplan_dtype dtype)
+{
+    void *values = sp_test_alloc(count, sp_dtype_bytes(dtype));
+    for (size_t i = 0; i < count; i++)
+        sp_store_weight(values, dtype, i, rig_value(r, -1, 1));
+    return values;
+}
+
 sp_cell rig_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype,
                  shardplan_optimizer_type optimizer)
 {
     const size_t count = (size_t)rows * width;
-    void *weights = sp_test_alloc(count, sp_dtype_bytes(dtype));
-    for (size_t i = 0; i < count; i++)
-        sp_store_weight(weights, dtype, i, rig_value(r, -1, 1));
+    void *weights = draw_values(r, count, dtype);
     sp_cell cell = {.rows = rows, .width = width, .dtype = dtype};
     cell.row_bytes = width * sp_dtype_bytes(dtype);
     cell.weights = rig_take(r, "weights", weights, count, sp_dtype_bytes(dtype), RIG_FP32 + dtype);
     /* Sums of squares stay away from 0, where the rules magnify every rounding. */
-    if (optimizer == SHARDPLAN_ADAM) {
+    if (optimizer == SHARDPLAN_ADAM || optimizer == SHARDPLAN_ROWWISE_ADAM) {
         cell.state[0] = rig_floats(r, "exp_avg", count, -1, 1);
-        cell.state[1] = rig_floats(r, "exp_avg_sq", count, 0.25F, 1);
+        cell.state[1] =
+            rig_floats(r, "exp_avg_sq", optimizer == SHARDPLAN_ADAM ? count : rows, 0.25F, 1);
     } else if (optimizer == SHARDPLAN_ADAGRAD || optimizer == SHARDPLAN_ROWWISE_ADAGRAD) {
         cell.state[0] =
             rig_floats(r, "sum", optimizer == SHARDPLAN_ADAGRAD ? count : rows, 0.25F, 1);
@@ -88,8 +95,10 @@ sp_bag_matrix rig_matrix(rig *r, uint32_t bags, uint32_t width, bool filled)
 {
     sp_bag_matrix matrix = {.stride = draw_stride(r, width)};
     const size_t count = strided_count(bags, width, matrix.stride);
-    matrix.values = filled ? rig_floats(r, "matrix", count, -1, 1)
-                           : rig_put(r, "results", NULL, count, sizeof(float), RIG_FP32);
+    matrix.dtype = r->round % 3 == 1 || r->round % 8 == 6 ? rig_draw(r, 0, 2) : SHARDPLAN_FP32;
+    void *values = filled ? draw_values(r, count, matrix.dtype) : NULL;
+    matrix.values = rig_take(r, filled ? "matrix" : "results", values, count,
+                             sp_dtype_bytes(matrix.dtype), RIG_FP32 + matrix.dtype);
     return matrix;
 }
 
@@ -186,6 +195,7 @@ sp_lookup rig_lookup(rig *r, const rig_band *band, uint32_t bags, uint32_t width
 {
     sp_lookup lookup = {.first_row = band->first_row, .padding = band->padding};
     lookup.is_max = rig_one_in(r, 3);
+    lookup.factor = rig_one_in(r, 3) ? -0.75F : 1;
     const sp_list host = draw_host_list(r, band, bags, lookup.is_max && rig_one_in(r, 2));
     lookup.matrix = rig_matrix(r, bags, width, backward);
     if (lookup.is_max && (backward || !rig_one_in(r, 3)))

@@ -84,6 +84,6 @@ sp_lookup rig_lookup(rig *r, const rig_band *band, uint32_t bags, uint32_t width
 
 rig_scenario play_fill, play_copy, play_reduce, play_route, play_bad_input, play_pool,
     play_long_bags, play_combine, play_spread, play_weight_gradients, play_update, play_hot_rows,
-    play_accumulate, play_renorm, play_two_passes, play_update_dense;
+    play_accumulate, play_measure, play_renorm, play_two_passes, play_update_dense;
 
 #endif

@@ -218,9 +218,10 @@ static void the_last_rows_of_huge_cells_are_updated(void **state)
         ops->upload(queue, (char *)cell.weights + bytes - row_bytes, row, row_bytes);
         jobs[c] = (sp_row_update){.cell = cell, .first_lookup = c, .lookups = 1};
         jobs[c].rule = (sp_rule){.type = SHARDPLAN_SGD, .scale = 1, .rate = (float)c + 1};
-        lookups[c] = (sp_lookup){.cell = cell, .padding = SP_NONE};
+        lookups[c] = (sp_lookup){.cell = cell, .factor = 1, .padding = SP_NONE};
         lookups[c].list = (sp_list){.ids = put(ids, sizeof ids), .bags = 3, .count = 3};
-        lookups[c].matrix = (sp_bag_matrix){put(gradients, sizeof gradients), NULL, WIDTH, 0};
+        lookups[c].matrix =
+            (sp_bag_matrix){put(gradients, sizeof gradients), NULL, WIDTH, 0, SHARDPLAN_FP32};
     }
     ops->update_rows(queue, jobs, CELLS, lookups, CELLS, false);
     for (int c = 0; c < CELLS; c++) {

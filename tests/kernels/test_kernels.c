@@ -25,14 +25,15 @@ static void play(void **state)
 static int run_scenarios(const char *kernels)
 {
     const struct CMUnitTest tests[] = {
-        SCENARIO(fill),       SCENARIO(copy),
-        SCENARIO(reduce),     SCENARIO(route),
-        SCENARIO(bad_input),  SCENARIO(pool),
-        SCENARIO(long_bags),  SCENARIO(combine),
-        SCENARIO(spread),     SCENARIO(weight_gradients),
-        SCENARIO(update),     SCENARIO(hot_rows),
-        SCENARIO(accumulate), SCENARIO(renorm),
-        SCENARIO(two_passes), SCENARIO(update_dense),
+        SCENARIO(fill),         SCENARIO(copy),
+        SCENARIO(reduce),       SCENARIO(route),
+        SCENARIO(bad_input),    SCENARIO(pool),
+        SCENARIO(long_bags),    SCENARIO(combine),
+        SCENARIO(spread),       SCENARIO(weight_gradients),
+        SCENARIO(update),       SCENARIO(hot_rows),
+        SCENARIO(accumulate),   SCENARIO(measure),
+        SCENARIO(renorm),       SCENARIO(two_passes),
+        SCENARIO(update_dense),
     };
     print_message("The %s kernels:\n", kernels);
     cmocka_set_test_filter(getenv("TEST_FILTER"));

@@ -13,7 +13,7 @@ typedef struct {
 
 static shardplan_optimizer_type optimizer_of(const rig *r, int job)
 {
-    return (shardplan_optimizer_type)(SHARDPLAN_SGD + (r->round + job) % 4);
+    return (shardplan_optimizer_type)(SHARDPLAN_SGD + (r->round + job) % 5);
 }
 
 static sp_rule draw_rule(rig *r, shardplan_optimizer_type type, uint32_t row_width)
@@ -22,6 +22,11 @@ static sp_rule draw_rule(rig *r, shardplan_optimizer_type type, uint32_t row_wid
         .type = type, .rate = 0.25F, .decay1 = 0.1F, .decay2 = 0.01F, .row_width = row_width};
     rule.scale = rig_one_in(r, 2) ? 1 : 0.375F;
     rule.eps = rig_one_in(r, 2) ? 1e-8F : 0.125F;
+    if (rig_one_in(r, 3))
+        *(rig_one_in(r, 2) ? &rule.decay : &rule.shrink) = 0.25F;
+    rule.rounding_key = rig_one_in(r, 3) ? rig_draw(r, 1, 1000) : 0;
+    rule.first_row = (int64_t)rig_draw(r, 0, 9) << 30;
+    rule.first_column = rig_draw(r, 0, 99);
     return rule;
 }
 
@@ -44,6 +49,7 @@ static sp_row_update *add_job(rig *r, row_updates *all, sp_row_update job, const
                               uint32_t bags, uint32_t width, shardplan_dtype dtype)
 {
     job.cell = rig_cell(r, band->rows, width, dtype, job.rule.type);
+    job.rule.rounding_key *= dtype != SHARDPLAN_FP32;
     job.first_lookup = all->lookup_count;
     job.lookups = rig_draw(r, 1, MOST_LOOKUPS);
     if (job.action == SP_ACCUMULATE)
@@ -74,6 +80,33 @@ static void allow_long_sums(rig *r)
     r->tolerance *= r->large ? 20 : 2;
 }
 
+static size_t id_count(const row_updates *all, const sp_row_update *job)
+{
+    size_t ids = 0;
+    for (uint32_t l = 0; l < job->lookups; l++)
+        ids += all->lookups[job->first_lookup + l].list.count;
+    return ids;
+}
+
+/* How a device cuts the sum into parts is its own affair. */
+static void measure(rig *r, row_updates *all)
+{
+    for (sp_row_update *job = all->jobs; job < all->jobs + all->job_count; job++) {
+        const size_t count = id_count(all, job) / SP_MEASURED_IDS + 1;
+        job->square_sums = rig_take(r, "square sums", SP_TEST_NEW(float, count), count,
+                                    sizeof(float), RIG_UNSPECIFIED);
+    }
+    run_pass(r, all, false);
+    for (sp_row_update *job = all->jobs; job < all->jobs + all->job_count; job++) {
+        const size_t count = id_count(all, job) / SP_MEASURED_IDS + 1;
+        float *parts = SP_TEST_NEW(float, count);
+        r->ops->download(r->queue, parts, job->square_sums, count * sizeof *parts);
+        for (size_t i = 1; i < count; i++)
+            parts[0] += parts[i];
+        rig_take(r, "sum of squares", parts, 1, sizeof *parts, RIG_FP32);
+    }
+}
+
 static void update_once(rig *r, sp_row_action action)
 {
     row_updates all = {0};
@@ -87,7 +120,10 @@ static void update_once(rig *r, sp_row_action action)
         const sp_row_update job = draw_job(r, action, optimizer_of(r, j), width);
         add_job(r, &all, job, &band, rig_job_bags(r, j), width, rig_job_dtype(j));
     }
-    run_pass(r, &all, false);
+    if (action == SP_MEASURE)
+        measure(r, &all);
+    else
+        run_pass(r, &all, false);
     run_pass(r, &(row_updates){0}, false);
 }
 
@@ -99,6 +135,11 @@ void play_update(rig *r)
 void play_accumulate(rig *r)
 {
     update_once(r, SP_ACCUMULATE);
+}
+
+void play_measure(rig *r)
+{
+    update_once(r, SP_MEASURE);
 }
 
 void play_renorm(rig *r)
@@ -127,18 +168,16 @@ static sp_row_update *add_twin(rig *r, row_updates *all, uint32_t width)
 
 static size_t row_sum_count(const row_updates *all, const sp_row_update *job)
 {
-    size_t ids = 0;
-    for (uint32_t l = 0; l < job->lookups; l++)
-        ids += all->lookups[job->first_lookup + l].list.count;
-    return SP_MIN(ids, job->cell.rows);
+    return SP_MIN(id_count(all, job), job->cell.rows);
 }
 
 /* Two cells that share their rows. */
 static void add_pair(rig *r, row_updates *all, int j, const rig_band *band, uint32_t bags)
 {
     const uint32_t width = rig_job_width(r, j), more = rig_draw(r, 1, 40);
-    const sp_row_update job = draw_job(r, (r->round + j) % 3 ? SP_APPLY_RULE : SP_RENORM,
-                                       SHARDPLAN_ROWWISE_ADAGRAD, width + more);
+    const sp_row_update job =
+        draw_job(r, (r->round + j) % 3 ? SP_APPLY_RULE : SP_RENORM,
+                 j % 2 ? SHARDPLAN_ROWWISE_ADAM : SHARDPLAN_ROWWISE_ADAGRAD, width + more);
     sp_row_update *first = add_job(r, all, job, band, bags, width, rig_job_dtype(j));
     sp_row_update *twin = add_twin(r, all, more);
     const size_t count = row_sum_count(all, first);
@@ -215,6 +254,10 @@ void play_update_dense(rig *r)
         jobs[j].has_marks = has_marks;
         jobs[j].rule = draw_rule(r, optimizer_of(r, j), width);
         jobs[j].cell = rig_cell(r, rows, width, rig_job_dtype(j), jobs[j].rule.type);
+        jobs[j].rule.rounding_key *= rig_job_dtype(j) != SHARDPLAN_FP32;
+        jobs[j].square_sums = rig_one_in(r, 5)
+                                  ? rig_put(r, "square sums", NULL, rows, sizeof(float), RIG_FP32)
+                                  : NULL;
     }
     r->ops->update_dense(r->queue, jobs, RIG_JOBS);
     r->ops->update_dense(r->queue, jobs, 0);
