@@ -1,7 +1,7 @@
 # One non-recursive build. Each part lists its own files, in the fragments included at the end.
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir) -I$(top_srcdir)/include $(JANSSON_CFLAGS) \
-	$(MPI_CFLAGS) $(CBLAS_CFLAGS) $(CMOCKA_CFLAGS)
+	$(XXHASH_CFLAGS) $(MPI_CFLAGS) $(CBLAS_CFLAGS) $(CMOCKA_CFLAGS)
 # No contraction: the planner must choose the same plan on every machine. A switch that misses a
 # case is a device that lacks an optimizer or a dtype.
 AM_CFLAGS = -std=c11 -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes $(WERROR) \

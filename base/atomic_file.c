@@ -8,17 +8,23 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#ifndef STATX_ATTR_MOUNT_ROOT /* since Linux 5.8 */
+#define STATX_ATTR_MOUNT_ROOT 0x2000
+#endif
 
 /* A temporary file is named .NAME.partial-TAG, and its writer holds a lock on it. */
 enum { NAME_BYTES = 200, TAG_DIGITS = 16, MOST_LINKS = 40, MOST_ATTEMPTS = 16 };
 
 shardplan_status sp_cannot_write(const char *path, shardplan_error **error)
 {
-    const char *reason = errno == ENOENT ? "its folder does not exist" : strerror(errno);
+    const char *reason = errno == ENOENT ? "its folder does not exist"
+                         : errno == EBUSY
+                             ? "it is mounted, so it cannot be replaced; mount its folder"
+                             : strerror(errno);
     return sp_fail(error, SHARDPLAN_IO_ERROR, "%s: cannot write: %s", path, reason);
 }
 
@@ -44,11 +50,22 @@ size_t sp_folder_length(const char *path)
     return slash ? (size_t)(slash - path) + 1 : 0;
 }
 
-static DIR *open_folder_of(const char *path)
+typedef struct {
+    char text[PATH_MAX + 1];
+} path_text;
+
+static path_text folder_of(const char *path)
 {
-    char folder[PATH_MAX + 1];
-    (void)snprintf(folder, sizeof folder, "%.*s.", (int)sp_folder_length(path), path);
-    return opendir(folder);
+    path_text folder;
+    (void)snprintf(folder.text, sizeof folder.text, "%.*s.", (int)sp_folder_length(path), path);
+    return folder;
+}
+
+static path_text path_of(int descriptor)
+{
+    path_text path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", descriptor);
+    return path;
 }
 
 /* Replaces a path from byte `start` on. */
@@ -76,13 +93,28 @@ static bool follow_links(const char *path, char target[PATH_MAX])
     return fits;
 }
 
-/* A lock ends with its process, so an unlocked temporary file is a dead writer's. */
-static void remove_leftovers(const char *target, const char *prefix)
+/* On SMB a lock keeps other ranks from writing what it covers, so it lies past all data. */
+static bool lock(int descriptor, short type)
 {
-    DIR *folder = open_folder_of(target);
+    const struct flock byte = {.l_type = type, .l_start = INT64_MAX - 1, .l_len = 1};
+    return fcntl(descriptor, F_OFD_SETLK, &byte) == 0;
+}
+
+/* Gives the length of all but the tag. */
+static size_t start_name(const sp_atomic_file *file, char name[NAME_MAX + 1])
+{
+    return (size_t)snprintf(name, NAME_MAX + 1, ".%.*s.partial-", NAME_BYTES,
+                            file->target + sp_folder_length(file->target));
+}
+
+/* A lock ends with its process, so an unlocked temporary file is a dead writer's. */
+static void remove_leftovers(const sp_atomic_file *file)
+{
+    DIR *folder = opendir(folder_of(file->target).text);
     if (!folder)
         return;
-    const size_t length = strlen(prefix);
+    char prefix[NAME_MAX + 1];
+    const size_t length = start_name(file, prefix);
     for (const struct dirent *entry; (entry = readdir(folder));) {
         const char *name = entry->d_name;
         if (strncmp(name, prefix, length) != 0 || strlen(name) != length + TAG_DIGITS)
@@ -91,37 +123,36 @@ static void remove_leftovers(const char *target, const char *prefix)
             openat(dirfd(folder), name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
         if (leftover < 0)
             continue;
-        if (flock(leftover, LOCK_SH | LOCK_NB) == 0)
+        if (lock(leftover, F_RDLCK))
             unlinkat(dirfd(folder), name, 0);
         close(leftover);
     }
     closedir(folder);
 }
 
+static bool draw_name(const sp_atomic_file *file, int attempt, char path[PATH_MAX])
+{
+    char name[NAME_MAX + 1];
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    const uint64_t tag = sp_hash(sp_random_at((uint64_t)getpid(), attempt), &now, sizeof now);
+    (void)snprintf(name + start_name(file, name), TAG_DIGITS + 1, "%016" PRIx64, tag);
+    return put_path(path, 0, file->target) && put_path(path, sp_folder_length(path), name);
+}
+
 /* False if another writer took the new file for a leftover. Without locks, nobody does. */
 static bool claim(int descriptor)
 {
     struct stat status;
-    if (flock(descriptor, LOCK_EX | LOCK_NB) != 0)
-        return errno != EWOULDBLOCK;
+    if (!lock(descriptor, F_WRLCK))
+        return errno != EAGAIN && errno != EACCES;
     return fstat(descriptor, &status) != 0 || status.st_nlink > 0;
 }
 
-static bool create_temporary(sp_atomic_file *file, mode_t mode)
+static bool create_named(sp_atomic_file *file, mode_t mode)
 {
-    const size_t folder = sp_folder_length(file->target);
-    char name[NAME_MAX + 1], path[PATH_MAX];
-    const int prefix =
-        snprintf(name, sizeof name, ".%.*s.partial-", NAME_BYTES, file->target + folder);
-    remove_leftovers(file->target, name);
-    memcpy(path, file->target, folder);
-    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        struct timespec now;
-        clock_gettime(CLOCK_REALTIME, &now);
-        const uint64_t tag = sp_hash(sp_random_at((uint64_t)getpid(), attempt), &now, sizeof now);
-        (void)snprintf(name + prefix, TAG_DIGITS + 1, "%016" PRIx64, tag);
-        if (!put_path(path, folder, name))
-            return false;
+    char path[PATH_MAX];
+    for (int attempt = 0; attempt < MOST_ATTEMPTS && draw_name(file, attempt, path); attempt++) {
         const int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
         if (descriptor < 0 && errno != EEXIST)
             return false;
@@ -133,6 +164,54 @@ static bool create_temporary(sp_atomic_file *file, mode_t mode)
             close(descriptor);
     }
     return false;
+}
+
+static bool create_aside(sp_atomic_file *file, mode_t mode)
+{
+    char path[PATH_MAX];
+    if (!draw_name(file, 0, path)) /* a name that is too long would otherwise show at the end */
+        return false;
+    file->is_aside = true;
+    remove_leftovers(file);
+    /* Only /proc can give such a file a name later, and network file systems have no such files. */
+    if (access("/proc/self/fd", X_OK) == 0)
+        file->descriptor =
+            open(folder_of(file->target).text, O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    if (file->descriptor < 0)
+        return create_named(file, mode);
+    (void)lock(file->descriptor, F_WRLCK);
+    return true;
+}
+
+shardplan_status sp_atomic_name(sp_atomic_file *file, shardplan_error **error)
+{
+    char path[PATH_MAX];
+    if (!file->is_aside || file->temporary[0])
+        return SHARDPLAN_OK;
+    const bool named =
+        draw_name(file, 0, path) &&
+        linkat(AT_FDCWD, path_of(file->descriptor).text, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0 &&
+        put_path(file->temporary, 0, path);
+    return named ? SHARDPLAN_OK : sp_cannot_write(file->path, error);
+}
+
+/* What the rename would find after all the work: a mounted file, as containers are given, or
+ * another user's in a folder such as /tmp. */
+static bool can_replace(const sp_atomic_file *file, const struct stat *older)
+{
+    struct statx mount;
+    struct stat folder;
+    if (statx(AT_FDCWD, file->target, 0, 0, &mount) == 0 &&
+        (mount.stx_attributes & STATX_ATTR_MOUNT_ROOT)) {
+        errno = EBUSY;
+        return false;
+    }
+    const uid_t user = geteuid();
+    const bool is_protected = stat(folder_of(file->target).text, &folder) == 0 &&
+                              (folder.st_mode & S_ISVTX) && user != 0 && user != folder.st_uid &&
+                              user != older->st_uid;
+    errno = EPERM;
+    return !is_protected;
 }
 
 /* Renaming over the file behind /dev/stdout would lose what the shell appends to. */
@@ -152,7 +231,7 @@ static bool open_target(sp_atomic_file *file)
     struct stat older;
     if (stat(file->path, &older) != 0)
         return errno == ENOENT && follow_links(file->path, file->target) &&
-               create_temporary(file, 0666);
+               create_aside(file, 0666);
     const int stream = standard_stream_on(&older);
     if (stream >= 0 || !S_ISREG(older.st_mode)) {
         file->descriptor = stream >= 0 ? fcntl(stream, F_DUPFD_CLOEXEC, 0)
@@ -160,7 +239,8 @@ static bool open_target(sp_atomic_file *file)
         return file->descriptor >= 0;
     }
     if (faccessat(AT_FDCWD, file->path, W_OK, AT_EACCESS) != 0 ||
-        !follow_links(file->path, file->target) || !create_temporary(file, 0600))
+        !follow_links(file->path, file->target) || !can_replace(file, &older) ||
+        !create_aside(file, 0600))
         return false;
     /* The older file's owner and mode carry over as far as we and the file system may set them. */
     if (fchown(file->descriptor, older.st_uid, older.st_gid) != 0 &&
@@ -180,13 +260,18 @@ shardplan_status sp_atomic_open(sp_atomic_file *file, const char *path, shardpla
 
 shardplan_status sp_atomic_commit(sp_atomic_file *file, shardplan_error **error)
 {
-    if (!file->temporary[0])
+    if (!file->is_aside)
         return SHARDPLAN_OK;
-    if (fsync(file->descriptor) != 0 || rename(file->temporary, file->target) != 0)
+    if (fsync(file->descriptor) != 0)
+        return sp_cannot_write(file->path, error);
+    if (sp_atomic_name(file, error) != SHARDPLAN_OK)
+        return SHARDPLAN_IO_ERROR;
+    if (rename(file->temporary, file->target) != 0)
         return sp_cannot_write(file->path, error);
     file->temporary[0] = '\0';
+    file->is_aside = false;
     /* The file is in place, so a folder that cannot be synced is no failure. */
-    DIR *folder = open_folder_of(file->target);
+    DIR *folder = opendir(folder_of(file->target).text);
     if (folder) {
         (void)fsync(dirfd(folder));
         closedir(folder);

@@ -5,5 +5,6 @@ libcore_la_SOURCES += \
 	base/random.h base/row_format.c base/row_format.h base/safetensors/file.h \
 	base/safetensors/header.c base/safetensors/header.h base/safetensors/open.c \
 	base/safetensors/parse.c base/safetensors/read.c base/safetensors/types.c \
-	base/safetensors/types.h base/sized.c base/sized.h base/text.c base/text.h base/unicode.c \
+	base/safetensors/types.h base/safetensors/weights.c base/safetensors/weights.h \
+	base/sized.c base/sized.h base/text.c base/text.h base/unicode.c \
 	base/unicode.h sharders/grid.c sharders/grid.h sharders/sharders.c sharders/sharders.h

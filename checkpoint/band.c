@@ -1,7 +1,6 @@
 #include "checkpoint/band.h"
 
 #include "base/alloc.h"
-#include "base/safetensors/types.h"
 
 typedef struct {
     sp_bands *bands;
@@ -10,8 +9,8 @@ typedef struct {
     size_t index;
     const sp_checkpoint_tensor *tensor;
     const sp_grid *grid;
-    int64_t columns, element_bytes;             /* of the parameter, and of the file's type */
-    const sp_stored_shard *shards, *shards_end; /* this rank's, of the tensor's parameter */
+    int64_t columns;                            /* of the parameter */
+    const sp_stored_shard *shards, *shards_end; /* this rank's, of the parameter, by index */
 } walk;
 
 bool sp_bands_create(sp_bands *bands, const shardplan_runtime *runtime,
@@ -41,11 +40,17 @@ static char *data_of(const sp_stored_shard *shard, sp_part part)
     return part == SP_WEIGHTS ? shard->weights : (char *)shard->state[part - SP_STATE];
 }
 
-/* With one number per row, each cell has the whole row; and zeros need no regrouping. */
+/* With one number per row, each cell has the whole row. */
 static bool is_shared(const walk *at)
 {
-    return at->tensor->axes == 2 && at->shards->columns.size < at->columns &&
-           (at->bands->saving || at->tensor->source >= 0);
+    return at->tensor->axes == 2 && at->shards->columns.size < at->columns;
+}
+
+static void visit_moving_rows(const walk *at, sp_band *band)
+{
+    band->rows.size = SP_MIN(band->rows.size, at->tensor->rows - band->rows.offset);
+    if (band->rows.size > 0)
+        at->visit(band, at->context);
 }
 
 static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
@@ -57,17 +62,29 @@ static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
     const sp_band_cell cell = {.rank = at->bands->runtime->rank,
                                .bytes = sp_row_bytes(at->tensor->dtype, width),
                                .data = data_of(shard, at->tensor->part)};
-    const sp_band band = {.tensor = at->index,
-                          .rows = shard->rows,
-                          .row_elements = cell.bytes / at->element_bytes,
-                          .row_bytes = cell.bytes,
-                          .cell_count = 1,
-                          .cells = &cell,
-                          .turns = 1,
-                          .widest_cell = cell.bytes,
-                          .member_count = 1,
-                          .members = &cell.rank};
-    at->visit(&band, at->context);
+    sp_band band = {.tensor = at->index,
+                    .rows = shard->rows,
+                    .row_bytes = cell.bytes,
+                    .cell_count = 1,
+                    .cells = &cell,
+                    .widest_cell = cell.bytes,
+                    .member_count = 1,
+                    .members = &cell.rank};
+    visit_moving_rows(at, &band);
+}
+
+static int by_index(const void *index, const void *shard)
+{
+    const int64_t wanted = *(const int64_t *)index, found = ((const sp_stored_shard *)shard)->index;
+    return (wanted > found) - (wanted < found);
+}
+
+static int by_turn(const void *a, const void *b)
+{
+    const sp_band_cell *left = a, *right = b;
+    if (left->turn != right->turn)
+        return left->turn < right->turn ? -1 : 1;
+    return (left->start > right->start) - (left->start < right->start);
 }
 
 static void add_cell(const walk *at, sp_band *band, int64_t index)
@@ -82,7 +99,6 @@ static void add_cell(const walk *at, sp_band *band, int64_t index)
                            .start = sp_row_bytes(at->tensor->dtype, shard.columns.offset),
                            .bytes = sp_row_bytes(at->tensor->dtype, shard.columns.size)};
     band->rows = shard.rows;
-    band->turns = SP_MAX(band->turns, cell->turn + 1);
     band->widest_cell = SP_MAX(band->widest_cell, cell->bytes);
     if (cell->turn == 0)
         bands->members[band->member_count++] = cell->rank;
@@ -90,17 +106,15 @@ static void add_cell(const walk *at, sp_band *band, int64_t index)
         return;
     if (cell->turn == 0)
         band->own_place = band->member_count - 1;
-    for (const sp_stored_shard *own = at->shards; own < at->shards_end; own++) {
-        if (own->index == index)
-            cell->data = data_of(own, at->tensor->part);
-    }
+    const sp_stored_shard *own =
+        bsearch(&index, at->shards, (size_t)(at->shards_end - at->shards), sizeof *own, by_index);
+    cell->data = data_of(own, at->tensor->part);
 }
 
 static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
 {
     const sp_grid *grid = at->grid;
     sp_band band = {.tensor = at->index,
-                    .row_elements = at->tensor->shape[1],
                     .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
                     .cells = at->bands->cells,
                     .own_place = -1,
@@ -109,8 +123,10 @@ static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
         add_cell(at, &band, (copy * grid->column_bands + column) * grid->row_bands + row_band);
     for (int member = 0; member < band.member_count; member++)
         at->bands->cells_on_rank[band.members[member]] = 0;
-    if (band.own_place >= 0)
-        at->visit(&band, at->context);
+    if (band.own_place < 0)
+        return;
+    qsort(at->bands->cells, band.cell_count, sizeof *band.cells, by_turn);
+    visit_moving_rows(at, &band);
 }
 
 static void visit_tensor(walk *at, bool shared)
@@ -118,11 +134,10 @@ static void visit_tensor(walk *at, bool shared)
     const shardplan_runtime *runtime = at->bands->runtime;
     at->tensor = &at->bands->contents->tensors[at->index];
     const sp_parameter_state *state = &runtime->states[at->tensor->parameter];
-    if (at->tensor->part == SP_STEP_COUNT || state->shard_count == 0)
+    if (at->tensor->rows == 0 || state->shard_count == 0)
         return;
     at->grid = &runtime->parameters[at->tensor->parameter].grid;
     at->columns = runtime->parameters[at->tensor->parameter].columns;
-    at->element_bytes = (int64_t)sp_tensor_type_of(at->tensor->type)->bytes;
     at->shards = &runtime->shards[state->first_shard];
     at->shards_end = at->shards + state->shard_count;
     if (is_shared(at) != shared)

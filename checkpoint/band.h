@@ -16,10 +16,9 @@ typedef struct {
 typedef struct {
     size_t tensor; /* in the contents */
     sp_range rows;
-    int64_t row_elements, row_bytes;
+    int64_t row_bytes, widest_cell;
     size_t cell_count;
-    const sp_band_cell *cells;
-    int64_t turns, widest_cell;
+    const sp_band_cell *cells;   /* turn by turn */
     int member_count, own_place; /* the cells' ranks, each once; and which of them is this one */
     const int *members;
 } sp_band;

@@ -1,131 +1,264 @@
+/* Writes a manifest's tensors, and then its header again, with their checksums. */
 #include "base/alloc.h"
+#include "base/safetensors/weights.h"
 #include "base/sized.h"
+#include "checkpoint/history.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/one_version.h"
+#include "checkpoint/shared_file.h"
 #include "checkpoint/transfer.h"
-#include "exchange/comm.h"
+#include "exchange/agree.h"
 
-#include <string.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
 
-/* What the writer is told. The first `own_count` keys are allocated; the caller's follow. */
+/* A block this long stays in the cache from being tested to being written. */
+enum { BLOCK_BYTES = 4 * SP_PIECE_BYTES };
+
+/* The first row that is not finite. */
 typedef struct {
-    sp_checkpoint_contents contents;
-    shardplan_tensor *tensors;
-    char **keys;
-    const char **values;
-    size_t own_count, metadata_count;
-} manifest;
+    size_t tensor; /* SIZE_MAX for none */
+    int64_t row;
+    bool replaces_a_file; /* on rank 0 */
+} ruin;
 
-static shardplan_status check_keys(const shardplan_checkpoint_options *options,
+typedef struct {
+    shardplan_runtime *runtime;
+    const char *call;
+    shardplan_checkpoint_options options;
+    shardplan_tensors *older; /* NULL, unless it has tensors to keep */
+    sp_manifest manifest;
+    sp_shared_file shared;
+    sp_transfer transfer;
+    uint64_t *sums; /* by tensor */
+    ruin ruin;
+} saver;
+
+static shardplan_status open_older(saver *out, shardplan_error **error)
+{
+    const char *path = out->shared.path;
+    const sp_file_role role = sp_recall_file(out->runtime, path);
+    if (sp_names_an_index(path))
+        return sp_fail(
+            error, SHARDPLAN_INVALID,
+            "%s would be read as an index, for its name ends in index.json; name another "
+            "file",
+            path);
+    if (role == SP_LOADED_AS_PART)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "%s is listed in an index, which would go on giving older weights from its "
+                       "other files; save to a new file, and load that after the index",
+                       path);
+    if ((role == SP_NOT_LOADED && !out->options.keep_other_tensors) ||
+        (access(path, F_OK) != 0 && errno == ENOENT))
+        return SHARDPLAN_OK;
+    return shardplan_tensors_open(path, &out->older, error);
+}
+
+/* Collective. */
+static shardplan_status find_older(saver *out, const shardplan_checkpoint_options *options,
                                    shardplan_error **error)
 {
-    for (size_t i = 0; i < options->metadata_count; i++) {
-        if (!options->metadata_keys || !options->metadata_values || !options->metadata_keys[i])
-            return sp_fail(error, SHARDPLAN_INVALID,
-                           "shardplan_checkpoint_save: metadata entry %zu is NULL", i);
-        if (strncmp(options->metadata_keys[i], SP_RESERVED_PREFIX, strlen(SP_RESERVED_PREFIX)) == 0)
-            return sp_fail(error, SHARDPLAN_INVALID,
-                           "shardplan_checkpoint_save: the metadata key \"%s\" is reserved, as are "
-                           "all that start with \"" SP_RESERVED_PREFIX "\"",
-                           options->metadata_keys[i]);
+    shardplan_error *local = NULL;
+    shardplan_status status = sp_read_sized(&out->options, sizeof out->options, options,
+                                            "shardplan_checkpoint_options", &local);
+    if (status == SHARDPLAN_OK)
+        status = open_older(out, &local);
+    const sp_intent intent = {.call = out->call,
+                              .detail = out->older != NULL,
+                              .mismatch = "they must write the same path, with the same options"};
+    status = sp_comm_agree(out->runtime->comm, &intent, status, local, error);
+    return status == SHARDPLAN_OK && out->older
+               ? sp_compare_versions(out->runtime->comm, out->older, error)
+               : status;
+}
+
+/* All that can fail before the long work. Collective. */
+static shardplan_status prepare(saver *out, const shardplan_checkpoint_options *options,
+                                shardplan_error **error)
+{
+    shardplan_status status = find_older(out, options, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    shardplan_error *local = NULL;
+    status = sp_manifest_create(&out->manifest, out->runtime, out->shared.path, out->older,
+                                &out->options, &local);
+    if (status == SHARDPLAN_OK) {
+        out->sums = SP_NEW(uint64_t, out->manifest.header.count);
+        status = out->sums ? sp_runtime_wait(out->runtime, &local)
+                           : sp_out_of_memory(&local, "a checkpoint's header");
+    }
+    out->shared.partial_path = out->options.partial_path;
+    status = sp_shared_open(&out->shared, &out->manifest.header, out->call, status, local, error);
+    return status == SHARDPLAN_OK ? sp_transfer_create(&out->transfer, out->runtime,
+                                                       &out->manifest.contents, true, error)
+                                  : status;
+}
+
+static void write_block(saver *out, size_t tensor, const sp_blocks *at, const void *data)
+{
+    const sp_tensors_header *header = &out->manifest.header;
+    out->sums[tensor] += sp_block_sum(at, data);
+    sp_shared_write(&out->shared,
+                    (int64_t)header->bytes.length + header->tensors[tensor].begin + at->offset,
+                    data, at->bytes);
+}
+
+static bool comes_before(ruin a, ruin b)
+{
+    return a.tensor < b.tensor || (a.tensor == b.tensor && a.row < b.row);
+}
+
+static void test_block(saver *out, size_t tensor, const sp_blocks *at, const void *data)
+{
+    const shardplan_tensor_type type = out->manifest.header.tensors[tensor].type;
+    const size_t bytes = sp_tensor_type_of(type)->bytes, count = (size_t)at->bytes / bytes;
+    const size_t first =
+        sp_tensor_type_of(type)->is_float ? sp_first_not_finite(data, type, count) : count;
+    const ruin found = {.tensor = tensor,
+                        .row = (at->offset + (int64_t)(first * bytes)) / at->row_bytes};
+    if (first < count && comes_before(found, out->ruin))
+        out->ruin = found;
+}
+
+/* A failed write is left for the commit to report. */
+static shardplan_status write_rows(void *context, size_t tensor, sp_range rows, void *data,
+                                   shardplan_error **error)
+{
+    saver *out = context;
+    (void)error;
+    for (sp_blocks at = sp_blocks_of(&out->manifest.header.tensors[tensor], rows, BLOCK_BYTES);
+         out->shared.status == SHARDPLAN_OK && sp_next_block(&at);) {
+        const char *block = (const char *)data + (at.offset - at.start);
+        test_block(out, tensor, &at, block);
+        write_block(out, tensor, &at, block);
     }
     return SHARDPLAN_OK;
 }
 
-static bool add_own_text(manifest *list, char *key, const char *value)
+static void write_step_counts(saver *out)
 {
-    list->keys[list->own_count] = key;
-    list->values[list->own_count++] = value;
-    return key != NULL;
+    const sp_checkpoint_contents *contents = &out->manifest.contents;
+    for (size_t i = 0; out->runtime->rank == 0 && i < contents->count; i++) {
+        if (contents->tensors[i].part == SP_STEP_COUNT)
+            write_rows(out, i, (sp_range){0, 1},
+                       &out->runtime->states[contents->tensors[i].parameter].steps, NULL);
+    }
 }
 
-static bool fill_manifest(manifest *list, const shardplan_runtime *runtime,
-                          const shardplan_checkpoint_options *options)
+/* Each rank copies a share of each tensor's rows. */
+static void copy_kept_tensors(saver *out)
 {
-    const size_t most_texts = 1 + runtime->parameter_count + options->metadata_count;
-    list->tensors = SP_NEW(shardplan_tensor, list->contents.count);
-    list->keys = SP_NEW(char *, most_texts);
-    list->values = SP_NEW(const char *, most_texts);
-    bool ok = list->tensors && list->keys && list->values &&
-              add_own_text(list, strdup(SP_VERSION_KEY), SP_FORMAT_VERSION);
-    for (size_t i = 0; ok && i < list->contents.count; i++) {
-        const sp_checkpoint_tensor *tensor = &list->contents.tensors[i];
-        const sp_parameter *parameter = &runtime->parameters[tensor->parameter];
-        list->tensors[i] = (shardplan_tensor){.name = tensor->name,
-                                              .axes = tensor->axes,
-                                              .shape = tensor->shape,
-                                              .type = tensor->type};
-        if (tensor->part == SP_STEP_COUNT)
-            ok = add_own_text(list, sp_optimizer_key(parameter),
-                              shardplan_optimizer_name(parameter->optimizer.type));
+    sp_shared_file *shared = &out->shared;
+    char block[SP_PIECE_BYTES];
+    for (size_t i = out->manifest.contents.count; i < out->manifest.header.count; i++) {
+        const sp_tensor_entry *tensor = out->manifest.kept[i];
+        const sp_range rows =
+            sp_chunk(sp_rows_of(tensor), out->runtime->plan->world_size, out->runtime->rank);
+        for (sp_blocks at = sp_blocks_of(tensor, rows, sizeof block);
+             shared->status == SHARDPLAN_OK && sp_next_block(&at);) {
+            shared->status =
+                sp_read_tensor_bytes(tensor, at.offset, (size_t)at.bytes, block, &shared->faults);
+            if (shared->status == SHARDPLAN_OK)
+                write_block(out, i, &at, block);
+        }
     }
-    list->metadata_count = list->own_count;
-    for (size_t i = 0; ok && i < options->metadata_count; i++) {
-        list->keys[list->metadata_count] = (char *)options->metadata_keys[i];
-        list->values[list->metadata_count++] = options->metadata_values[i];
-    }
-    return ok;
+    if (out->older && shared->status == SHARDPLAN_OK)
+        shared->status = sp_check_unchanged(out->older, &shared->faults);
 }
 
-static shardplan_status prepare(manifest *list, shardplan_runtime *runtime,
-                                const shardplan_checkpoint_options *given, shardplan_error **error)
+/* Collective. */
+static shardplan_status write_checksums(saver *out, shardplan_error **error)
 {
-    shardplan_checkpoint_options options;
-    shardplan_status status =
-        sp_read_sized(&options, sizeof options, given, "shardplan_checkpoint_options", error);
-    if (status == SHARDPLAN_OK)
-        status = check_keys(&options, error);
-    if (status == SHARDPLAN_OK)
-        status =
-            sp_checkpoint_contents_create(&list->contents, runtime, !options.weights_only, error);
-    if (status == SHARDPLAN_OK && !fill_manifest(list, runtime, &options))
-        status = sp_out_of_memory(error, "a checkpoint's header");
-    return status == SHARDPLAN_OK ? sp_runtime_wait(runtime, error) : status;
+    sp_tensors_header *header = &out->manifest.header;
+    sp_shared_file *shared = &out->shared;
+    const shardplan_status status =
+        sp_add_over_ranks(out->runtime->comm, out->sums, header->count, error);
+    if (status != SHARDPLAN_OK || out->runtime->rank != 0 || shared->status != SHARDPLAN_OK)
+        return status;
+    for (size_t i = 0; i < header->count; i++)
+        out->manifest.checksums[i] = sp_format_checksum(out->sums[i]);
+    shared->status = sp_lay_out_header(header, shared->path, &shared->faults);
+    sp_shared_write(shared, 0, header->bytes.data, (int64_t)header->bytes.length);
+    return SHARDPLAN_OK;
 }
 
-static shardplan_status write_file(const manifest *list, shardplan_runtime *runtime,
-                                   const char *path, shardplan_error **error)
+/* Refuses to replace a file with what is not finite, and else gives a warning. Collective. */
+static shardplan_status judge_ruin(saver *out, shardplan_error **warning, shardplan_error **error)
 {
-    const shardplan_contents contents = {.size = sizeof contents,
-                                         .tensors = list->tensors,
-                                         .count = list->contents.count,
-                                         .element_size = sizeof *list->tensors,
-                                         .metadata_keys = (const char *const *)list->keys,
-                                         .metadata_values = list->values,
-                                         .metadata_count = list->metadata_count};
-    shardplan_writer *writer;
-    shardplan_status status =
-        shardplan_writer_create(runtime->comm, path, &contents, &writer, error);
-    for (size_t i = 0; writer && runtime->rank == 0 && i < contents.count; i++) {
-        const sp_checkpoint_tensor *tensor = &list->contents.tensors[i];
-        if (tensor->part == SP_STEP_COUNT)
-            shardplan_writer_write(writer, i, 0, 1, &runtime->states[tensor->parameter].steps);
-    }
+    struct stat older;
+    out->ruin.replaces_a_file = out->shared.file.is_aside && stat(out->shared.path, &older) == 0;
+    const ruin *all = sp_comm_gather(out->runtime->comm, &out->ruin, sizeof *all, error);
+    if (!all)
+        return SHARDPLAN_TRANSPORT_ERROR;
+    ruin first = all[0];
+    for (int rank = 1; rank < out->runtime->plan->world_size; rank++)
+        first = comes_before(all[rank], first) ? all[rank] : first;
+    if (first.tensor == SIZE_MAX)
+        return SHARDPLAN_OK;
+    const bool refuses = all[0].replaces_a_file;
+    const sp_parameter *parameter =
+        &out->runtime->parameters[out->manifest.contents.tensors[first.tensor].parameter];
+    const shardplan_status status = refuses ? SHARDPLAN_INVALID : SHARDPLAN_OK;
+    return sp_fail(refuses ? error : warning, status,
+                   "%s: %s \"%s\" is not finite: row %" PRId64
+                   " of tensor \"%s\" holds infinity or NaN; %s",
+                   out->shared.path, sp_kind_of(parameter), parameter->owner, first.row,
+                   out->manifest.header.tensors[first.tensor].name,
+                   refuses ? "the older file stays, and a save to a new path would succeed"
+                           : "it was saved all the same");
+}
+
+static shardplan_status write_file(saver *out, shardplan_error **error)
+{
+    shardplan_error *warning = NULL;
+    shardplan_status status = sp_transfer_run(&out->transfer, write_rows, out, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    write_step_counts(out);
+    copy_kept_tensors(out);
+    status = write_checksums(out, error);
     if (status == SHARDPLAN_OK)
-        status = sp_write_shards(runtime, &list->contents, writer, error);
+        status = judge_ruin(out, &warning, error);
     if (status == SHARDPLAN_OK)
-        status = shardplan_writer_commit(writer, error);
-    shardplan_writer_destroy(writer);
+        status = sp_shared_commit(&out->shared, error);
+    sp_error_move(status == SHARDPLAN_OK ? out->options.warnings : NULL, warning);
     return status;
+}
+
+static shardplan_status save(shardplan_runtime *runtime, const char *call, const char *path,
+                             const shardplan_checkpoint_options *options, bool writes,
+                             shardplan_error **error)
+{
+    shardplan_status status = sp_runtime_check(runtime, call, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    saver out = {.runtime = runtime,
+                 .call = call,
+                 .shared = {.comm = runtime->comm, .path = path ? path : ""},
+                 .ruin = {.tensor = SIZE_MAX}};
+    status = prepare(&out, options, error);
+    if (status == SHARDPLAN_OK && writes && out.sums)
+        status = write_file(&out, error);
+    sp_transfer_destroy(&out.transfer);
+    sp_shared_close(&out.shared);
+    sp_manifest_destroy(&out.manifest);
+    shardplan_tensors_close(out.older);
+    free(out.sums);
+    return sp_runtime_note(runtime, status);
 }
 
 shardplan_status shardplan_checkpoint_save(shardplan_runtime *runtime, const char *path,
                                            const shardplan_checkpoint_options *options,
                                            shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_checkpoint_save"};
-    shardplan_status status = sp_runtime_check(runtime, intent.call, error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    manifest list = {0};
-    shardplan_error *local = NULL;
-    status = prepare(&list, runtime, options, &local);
-    status = sp_comm_agree(runtime->comm, &intent, status, local, error);
-    if (status == SHARDPLAN_OK)
-        status = write_file(&list, runtime, path, error);
-    for (size_t i = 0; i < list.own_count; i++)
-        free(list.keys[i]);
-    free(list.keys);
-    free(list.values);
-    free(list.tensors);
-    sp_checkpoint_contents_destroy(&list.contents);
-    return sp_runtime_note(runtime, status);
+    return save(runtime, __func__, path, options, true, error);
+}
+
+shardplan_status shardplan_checkpoint_check_save(shardplan_runtime *runtime, const char *path,
+                                                 const shardplan_checkpoint_options *options,
+                                                 shardplan_error **error)
+{
+    return save(runtime, __func__, path, options, false, error);
 }

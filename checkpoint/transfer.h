@@ -3,15 +3,41 @@
 #ifndef SP_CHECKPOINT_TRANSFER_H
 #define SP_CHECKPOINT_TRANSFER_H
 
-#include "checkpoint/contents.h"
+#include "checkpoint/band.h"
+#include "exchange/comm.h"
 
-#include <shardplan/writer.h>
+/* Reads or writes rows of one of the contents' tensors, in host memory and in the tensor's type.
+ * Each row is written once, and read once for each copy of it. */
+typedef shardplan_status sp_row_access(void *context, size_t tensor, sp_range rows, void *data,
+                                       shardplan_error **error);
 
-/* Both are collective, and change nothing if their staging does not fit. The writer's tensors are
- * numbered as the contents', and a failed write is left for its commit to report. */
-shardplan_status sp_write_shards(shardplan_runtime *runtime, const sp_checkpoint_contents *contents,
-                                 shardplan_writer *writer, shardplan_error **error);
-shardplan_status sp_read_shards(shardplan_runtime *runtime, const sp_checkpoint_contents *contents,
-                                const shardplan_tensors *file, shardplan_error **error);
+typedef struct {
+    shardplan_runtime *runtime;
+    sp_bands bands;
+    sp_row_access *access;
+    void *context;
+    int64_t budget; /* for staging; the same on all ranks */
+    int64_t staging_bytes;
+    bool is_charged;
+    char *staging;
+    sp_span *cell_spans, *run_spans; /* [world_size], empty between exchanges */
+    int64_t done, total;
+    shardplan_status status;
+    shardplan_error *faults;
+} sp_transfer;
+
+/* Allocates all that it needs. Collective. Whatever the outcome, end with sp_transfer_destroy(),
+ * which also takes {0}. */
+shardplan_status sp_transfer_create(sp_transfer *t, shardplan_runtime *runtime,
+                                    const sp_checkpoint_contents *contents, bool saving,
+                                    shardplan_error **error);
+/* Collective. */
+shardplan_status sp_transfer_run(sp_transfer *t, sp_row_access *access, void *context,
+                                 shardplan_error **error);
+void sp_transfer_destroy(sp_transfer *t);
+
+/* Replaces each sum with that of all ranks. Collective. */
+shardplan_status sp_add_over_ranks(shardplan_comm *comm, uint64_t *sums, size_t count,
+                                   shardplan_error **error);
 
 #endif

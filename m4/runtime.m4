@@ -1,4 +1,4 @@
-# SP_CHECK_RUNTIME: OpenMP, MPI and OpenBLAS, unless only the planner is wanted.
+# SP_CHECK_RUNTIME: OpenMP, xxHash, MPI and OpenBLAS, unless only the planner is wanted.
 AC_DEFUN([SP_CHECK_RUNTIME], [
 AC_ARG_ENABLE([runtime],
     [AS_HELP_STRING([--disable-runtime], [build the planner alone: libshardplan and shardplan])])
@@ -10,6 +10,9 @@ AS_IF([test "$enable_runtime" = no], [with_mpi=no], [
         [$CC has no OpenMP. Install its OpenMP library, or pass --disable-runtime.])])
     # "omp simd" is a hint, but clang warns wherever it does not take it.
     AC_CHECK_DECL([__clang__], [OPENMP_CFLAGS="$OPENMP_CFLAGS -Wno-pass-failed"])
+    # Its code is compiled in from the header, so nothing links it.
+    PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8.0], [], [AC_MSG_ERROR(
+        [xxHash 0.8 or later was not found. Install it, or pass --disable-runtime.])])
     SP_FIND_CBLAS
 ])
 AS_IF([test "$with_mpi" != no], [

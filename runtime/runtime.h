@@ -39,6 +39,8 @@ struct shardplan_runtime {
     size_t shard_count;
     sp_stored_shard *shards;
     sp_buffer storage;
+    struct sp_loaded_file *loaded; /* kept by checkpoint/history.c */
+    size_t loaded_count;
 
     struct sp_layout *layout;   /* who asks whom for what */
     struct sp_queue_link *open; /* the queues of steps and dense layers */

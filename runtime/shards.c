@@ -87,6 +87,7 @@ shardplan_status sp_shards_create(shardplan_runtime *runtime, shardplan_error **
 void sp_shards_destroy(shardplan_runtime *runtime)
 {
     sp_buffer_release(&runtime->budget, &runtime->storage);
+    free(runtime->loaded);
     free(runtime->shards);
     free(runtime->states);
     sp_parameters_destroy(runtime->parameters, runtime->parameter_count);
@@ -107,7 +108,10 @@ sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *s
     return cell;
 }
 
-static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, sp_range rows)
+typedef enum { KEEP_WEIGHTS, ZERO_WEIGHTS, SEED_WEIGHTS } filling;
+
+static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, sp_range rows,
+                      filling how)
 {
     const sp_parameter *parameter = &runtime->parameters[shard->parameter];
     const sp_range in_table = {shard->rows.offset + rows.offset, rows.size};
@@ -117,11 +121,12 @@ static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, 
                     .first_row = in_table.offset,
                     .first_column = shard->columns.offset,
                     .padding = sp_row_within(parameter->padding_row, in_table)};
-    if (!runtime->options.skip_init) {
+    if (how == SEED_WEIGHTS) {
         fill.low = (float)parameter->init_min;
         fill.span = (float)(parameter->init_max - parameter->init_min);
     }
-    runtime->device->ops->fill(runtime->queue, &fill, 1);
+    if (how != KEEP_WEIGHTS)
+        runtime->device->ops->fill(runtime->queue, &fill, 1);
 
     sp_copy zeros[SP_MAX_STATES];
     for (int s = 0; s < SP_MAX_STATES; s++)
@@ -130,23 +135,24 @@ static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, 
     runtime->device->ops->copy(runtime->queue, zeros, SP_MAX_STATES);
 }
 
-shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error)
+static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, size_t count,
+                                    filling how, shardplan_error **error)
 {
     const sp_device_ops *ops = runtime->device->ops;
     shardplan_status status =
         ops->queue_reserve(runtime->queue, sizeof(sp_fill) + 2 * sizeof(sp_copy), error);
     int64_t total = 0, done = 0;
-    for (size_t i = 0; i < runtime->shard_count; i++)
+    for (size_t i = first; i < first + count; i++)
         total += sp_memory_total(
             shard_bytes(runtime, &runtime->shards[i], runtime->shards[i].rows.size));
-    for (size_t i = 0; i < runtime->shard_count; i++) {
+    for (size_t i = first; i < first + count; i++) {
         const sp_stored_shard *shard = &runtime->shards[i];
         const int64_t row_bytes = sp_memory_total(shard_bytes(runtime, shard, 1));
         const int64_t piece = sp_divide_up(FILL_PIECE_BYTES, row_bytes);
         for (int64_t row = 0; status == SHARDPLAN_OK && row < shard->rows.size; row += piece) {
             const sp_range rows = {row, SP_MIN(piece, shard->rows.size - row)};
             ops->begin(runtime->queue, NULL);
-            fill_rows(runtime, shard, rows);
+            fill_rows(runtime, shard, rows, how);
             status = ops->end(runtime->queue, error);
             if (status == SHARDPLAN_OK)
                 status = ops->wait(runtime->queue, error);
@@ -155,6 +161,20 @@ shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **er
         }
     }
     return status;
+}
+
+shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error)
+{
+    return fill_shards(runtime, 0, runtime->shard_count,
+                       runtime->options.skip_init ? ZERO_WEIGHTS : SEED_WEIGHTS, error);
+}
+
+shardplan_status sp_shards_reset(shardplan_runtime *runtime, size_t parameter, bool with_weights,
+                                 shardplan_error **error)
+{
+    const sp_parameter_state *state = &runtime->states[parameter];
+    return fill_shards(runtime, state->first_shard, state->shard_count,
+                       with_weights ? SEED_WEIGHTS : KEEP_WEIGHTS, error);
 }
 
 size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime)

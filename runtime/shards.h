@@ -4,9 +4,12 @@
 
 #include "runtime/runtime.h"
 
-/* Neither is collective. */
+/* None is collective. */
 shardplan_status sp_shards_create(shardplan_runtime *runtime, shardplan_error **error);
 shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error);
+/* Gives one parameter's state its first values again; and `with_weights`, those from the seed. */
+shardplan_status sp_shards_reset(shardplan_runtime *runtime, size_t parameter, bool with_weights,
+                                 shardplan_error **error);
 void sp_shards_destroy(shardplan_runtime *runtime);
 
 /* Up to 2^31 rows of a shard, from its row `first`, as the kernels take them. */

@@ -64,6 +64,15 @@ bool job_fail(tool_job *job, const char *format, ...)
     return false;
 }
 
+void job_warn(tool_job *job, shardplan_error *warnings)
+{
+    clear_progress(job);
+    for (size_t i = 0; job->rank == 0 && i < shardplan_error_count(warnings); i++)
+        (void)fprintf(stderr, "%s: warning: %s\n", job->command.name,
+                      shardplan_error_fault(warnings, i));
+    shardplan_error_destroy(warnings);
+}
+
 void *job_alloc(tool_job *job, size_t count, size_t size)
 {
     if (job->error)

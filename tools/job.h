@@ -52,6 +52,8 @@ bool job_create_runtime(tool_job *job, shardplan_options options);
 
 /* Adds a fault on this rank alone, and gives false. */
 bool job_fail(tool_job *job, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Prints each as a warning, on rank 0, and destroys them. */
+void job_warn(tool_job *job, shardplan_error *warnings);
 /* A zeroed array to free(), or NULL once the job has failed on this rank. */
 void *job_alloc(tool_job *job, size_t count, size_t size);
 /* Whether all is well on every rank; if not, all have the same error. Collective, so it belongs

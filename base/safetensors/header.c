@@ -3,108 +3,155 @@
 #include "base/alloc.h"
 #include "base/arithmetic.h"
 #include "base/json/write.h"
-#include "base/safetensors/file.h"
+#include "base/unicode.h"
 
-#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { WIDEST_ELEMENT = 8 };
 
-static bool is_writable(const shardplan_tensor *tensor)
+static const char what[] = "a tensor file's header";
+
+sp_tensor_entry sp_new_tensor(const char *name, shardplan_tensor_type type, size_t axes,
+                              const int64_t *shape)
 {
-    bool ok = tensor->name && sp_tensor_type_of(tensor->type) && tensor->axes <= SP_MOST_AXES &&
-              (tensor->shape || tensor->axes == 0);
-    for (size_t axis = 0; ok && axis < tensor->axes; axis++)
-        ok = tensor->shape[axis] >= 0;
-    return ok;
+    sp_tensor_entry tensor = {.name = (char *)name,
+                              .axes = axes,
+                              .shape = (int64_t *)shape,
+                              .elements = sp_shape_elements(axes, shape),
+                              .type = type};
+    tensor.end = sp_multiply(tensor.elements, (int64_t)sp_tensor_type_of(type)->bytes);
+    (void)snprintf(tensor.type_name, sizeof tensor.type_name, "%s", sp_tensor_type_of(type)->name);
+    return tensor;
+}
+
+/* By its size, so that it holds for types that we only copy. */
+static int64_t alignment_of(const sp_tensor_entry *tensor)
+{
+    const int64_t bytes = tensor->end - tensor->begin;
+    const int64_t each = tensor->elements ? bytes / tensor->elements : 0;
+    int64_t width = WIDEST_ELEMENT;
+    while (bytes % width != 0 || each % width != 0)
+        width /= 2;
+    return width;
 }
 
 /* The format allows no gaps, so wider types go first to keep every tensor aligned. */
 static shardplan_status place_tensors(sp_tensors_header *header, const char *path,
-                                      const shardplan_tensor *tensors, shardplan_error **error)
+                                      shardplan_error **error)
 {
-    for (size_t i = 0; i < header->count; i++) {
-        if (!is_writable(&tensors[i]))
-            return sp_fail(error, SHARDPLAN_INVALID,
-                           "%s: tensors[%zu] needs a name, a known type and up to %d axes, none of "
-                           "negative length",
-                           path, i, SP_MOST_AXES);
-        header->places[i].elements = sp_shape_elements(tensors[i].axes, tensors[i].shape);
-        header->places[i].element_bytes = (int64_t)sp_tensor_type_of(tensors[i].type)->bytes;
-    }
-    for (int64_t width = WIDEST_ELEMENT; width > 0; width /= 2) {
-        for (sp_tensor_place *place = header->places; place < header->places + header->count;
-             place++) {
-            if (place->element_bytes != width)
-                continue;
-            place->offset = header->data_bytes;
-            header->data_bytes = sp_add(place->offset, sp_multiply(place->elements, width));
-        }
+    sp_tensor_entry *const end = header->tensors + header->count;
+    int64_t starts[WIDEST_ELEMENT + 1] = {0}; /* by alignment */
+    header->data_bytes = 0;
+    for (const sp_tensor_entry *tensor = header->tensors; tensor < end; tensor++) {
+        header->data_bytes = sp_add(header->data_bytes, tensor->end - tensor->begin);
+        for (int64_t width = alignment_of(tensor) / 2; width > 0; width /= 2)
+            starts[width] = sp_add(starts[width], tensor->end - tensor->begin);
     }
     if (sp_add(header->data_bytes, SP_MOST_HEADER_BYTES + SP_LENGTH_BYTES) == SP_TOO_LARGE)
         return sp_fail(error, SHARDPLAN_INVALID, "%s would pass 2^63 bytes", path);
+    for (sp_tensor_entry *tensor = header->tensors; tensor < end; tensor++) {
+        int64_t *start = &starts[alignment_of(tensor)];
+        tensor->end += *start - tensor->begin;
+        tensor->begin = *start;
+        *start = tensor->end;
+    }
     return SHARDPLAN_OK;
 }
 
-/* Takes over `value`. Clear errno before making it, to tell bad text from a lack of memory. */
-static shardplan_status add_member(json_t *object, const char *key, json_t *value, const char *path,
-                                   const char *what, shardplan_error **error)
+static bool is_utf8(const char *text)
 {
-    const bool twice = json_object_get(object, key) != NULL;
-    const size_t longest = SP_MAX(key ? strlen(key) : 0, json_string_length(value));
-    if (json_object_set_new(object, key, value) != 0)
-        return errno == ENOMEM
-                   ? sp_out_of_memory(error, "a tensor file's header")
-                   : sp_fail(error, SHARDPLAN_INVALID, "%s: a %s is NULL or not UTF-8", path, what);
-    if (longest > SP_MOST_TEXT_BYTES)
-        return sp_fail(error, SHARDPLAN_INVALID, "%s: a %s has %zu bytes; allowed: up to %d", path,
-                       what, longest, SP_MOST_TEXT_BYTES);
-    if (twice)
-        return sp_fail(error, SHARDPLAN_INVALID, "%s: the %s \"%s\" is already taken", path, what,
-                       key);
+    for (const char *nul; (nul = strstr(text, SP_INNER_NUL)); text = nul + strlen(SP_INNER_NUL)) {
+        if (!sp_is_text(text, (size_t)(nul - text), true))
+            return false;
+    }
+    return sp_is_text(text, strlen(text), true);
+}
+
+static shardplan_status check_text(const char *text, const char *path, const char *role,
+                                   const char *owner, shardplan_error **error)
+{
+    if (!text || !is_utf8(text))
+        return sp_fail(error, SHARDPLAN_INVALID, "%s: the %s \"%.256s\" is NULL or not UTF-8", path,
+                       role, owner ? owner : "");
+    if (strlen(text) > SP_MOST_TEXT_BYTES)
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "%s: the %s \"%.256s\" has %zu bytes; allowed: up to %d", path, role, owner,
+                       strlen(text), SP_MOST_TEXT_BYTES);
     return SHARDPLAN_OK;
 }
 
-static json_t *tensor_entry(const shardplan_tensor *tensor, const sp_tensor_place *place)
+static shardplan_status check_names(const char **names, size_t count, const char *path,
+                                    const char *role, shardplan_error **error)
 {
-    json_t *shape = json_array();
-    bool ok = true;
-    for (size_t axis = 0; ok && axis < tensor->axes; axis++)
-        ok = sp_append(shape, json_integer(tensor->shape[axis]));
-    const json_int_t begin = place->offset, end = begin + place->elements * place->element_bytes;
-    return json_pack("{ss so s[II]}", "dtype", sp_tensor_type_of(tensor->type)->name, "shape",
-                     sp_keep_if(ok, shape), "data_offsets", begin, end);
+    for (size_t i = 0; i < count; i++) {
+        if (check_text(names[i], path, role, names[i], error) != SHARDPLAN_OK)
+            return SHARDPLAN_INVALID;
+    }
+    const char *twice = sp_sort_by_name((void *)names, count, sizeof *names);
+    return twice ? sp_fail(error, SHARDPLAN_INVALID, "%s: the %s \"%s\" is already taken", path,
+                           role, twice)
+                 : SHARDPLAN_OK;
 }
 
-static shardplan_status add_members(json_t *root, const sp_tensors_header *header, const char *path,
-                                    const shardplan_tensor *tensors, sp_metadata metadata,
+static shardplan_status check_texts(const sp_tensors_header *header, const char *path,
                                     shardplan_error **error)
 {
-    json_t *texts = json_object();
-    if (json_object_set_new(root, SP_METADATA_KEY, texts) != 0)
-        return sp_out_of_memory(error, "a tensor file's header");
-    shardplan_status status = SHARDPLAN_OK;
-    errno = 0;
-    for (size_t i = 0; status == SHARDPLAN_OK && i < metadata.count; i++)
-        status = add_member(texts, metadata.keys[i], json_string(metadata.values[i]), path,
-                            "metadata key or value", error);
-    for (size_t i = 0; status == SHARDPLAN_OK && i < header->count; i++)
-        status = add_member(root, tensors[i].name, tensor_entry(&tensors[i], &header->places[i]),
-                            path, "tensor name", error);
-    if (metadata.count == 0)
-        json_object_del(root, SP_METADATA_KEY);
+    const char **names = SP_NEW(const char *, SP_MAX(header->count + 1, header->metadata_count));
+    if (!names)
+        return sp_out_of_memory(error, what);
+    for (size_t i = 0; i <= header->count; i++)
+        names[i] = i < header->count ? header->tensors[i].name : SP_METADATA_KEY;
+    shardplan_status status = check_names(names, header->count + 1, path, "tensor name", error);
+    for (size_t i = 0; status == SHARDPLAN_OK && i < header->metadata_count; i++) {
+        names[i] = header->metadata[i].key;
+        status = check_text(header->metadata[i].value, path, "metadata value of", names[i], error);
+    }
+    if (status == SHARDPLAN_OK)
+        status = check_names(names, header->metadata_count, path, "metadata key", error);
+    free((void *)names);
     return status;
 }
 
-static shardplan_status encode(sp_text *bytes, json_t *root, const char *path,
-                               shardplan_error **error)
+static void put_string(sp_text *out, const char *before, const char *text)
+{
+    sp_put(out, before);
+    sp_put_quoted(out, text, strlen(text), SIZE_MAX);
+}
+
+/* Not by jansson, which takes no U+0000 in a key, and would hold a tree many times the size. */
+static void put_members(sp_text *out, const sp_tensors_header *header)
+{
+    for (size_t i = 0; i < header->metadata_count; i++) {
+        put_string(out, i ? "," : "\"" SP_METADATA_KEY "\":{", header->metadata[i].key);
+        put_string(out, ":", header->metadata[i].value);
+    }
+    sp_put(out, header->metadata_count ? "}" : "");
+    for (size_t i = 0; i < header->count; i++) {
+        const sp_tensor_entry *tensor = &header->tensors[i];
+        put_string(out, i || header->metadata_count ? "," : "", tensor->name);
+        put_string(out, ":{\"dtype\":", tensor->type_name);
+        sp_put(out, ",\"shape\":[");
+        for (size_t axis = 0; axis < tensor->axes; axis++)
+            sp_text_printf(out, "%s%" PRId64, axis ? "," : "", tensor->shape[axis]);
+        sp_text_printf(out, "],\"data_offsets\":[%" PRId64 ",%" PRId64 "]}", tensor->begin,
+                       tensor->end);
+    }
+}
+
+static shardplan_status encode(sp_tensors_header *header, const char *path, shardplan_error **error)
 {
     static const char spaces[] = "        ";
+    sp_text *bytes = &header->bytes;
+    bytes->length = 0;
     sp_text_append(bytes, spaces, SP_LENGTH_BYTES);
-    sp_put_json(bytes, json_incref(root), JSON_COMPACT);
+    sp_put(bytes, "{");
+    put_members(bytes, header);
+    sp_put(bytes, "}");
     sp_text_append(bytes, spaces, sp_round_up(bytes->length, WIDEST_ELEMENT) - bytes->length);
     if (bytes->failed)
-        return sp_out_of_memory(error, "a tensor file's header");
+        return sp_out_of_memory(error, what);
     const uint64_t length = bytes->length - SP_LENGTH_BYTES;
     if (length > SP_MOST_HEADER_BYTES)
         return sp_fail(error, SHARDPLAN_INVALID,
@@ -114,31 +161,15 @@ static shardplan_status encode(sp_text *bytes, json_t *root, const char *path,
     return SHARDPLAN_OK;
 }
 
-shardplan_status sp_tensors_header_create(sp_tensors_header *header, const char *path,
-                                          const shardplan_tensor *tensors, size_t count,
-                                          sp_metadata metadata, shardplan_error **error)
+shardplan_status sp_lay_out_header(sp_tensors_header *header, const char *path,
+                                   shardplan_error **error)
 {
-    *header = (sp_tensors_header){.count = count};
-    if (SP_MAX(count, metadata.count) > SP_MOST_HEADER_ENTRIES)
+    if (SP_MAX(header->count, header->metadata_count) > SP_MOST_HEADER_ENTRIES)
         return sp_fail(error, SHARDPLAN_INVALID,
                        "%s: %zu tensors and %zu metadata keys; allowed: up to %d of each", path,
-                       count, metadata.count, SP_MOST_HEADER_ENTRIES);
-    header->places = SP_NEW(sp_tensor_place, count);
-    json_t *root = json_object();
-    shardplan_status status = header->places && root
-                                  ? place_tensors(header, path, tensors, error)
-                                  : sp_out_of_memory(error, "a tensor file's header");
+                       header->count, header->metadata_count, SP_MOST_HEADER_ENTRIES);
+    shardplan_status status = place_tensors(header, path, error);
     if (status == SHARDPLAN_OK)
-        status = add_members(root, header, path, tensors, metadata, error);
-    if (status == SHARDPLAN_OK)
-        status = encode(&header->bytes, root, path, error);
-    json_decref(root);
-    return status;
-}
-
-void sp_tensors_header_destroy(sp_tensors_header *header)
-{
-    free(header->bytes.data);
-    free(header->places);
-    *header = (sp_tensors_header){0};
+        status = check_texts(header, path, error);
+    return status == SHARDPLAN_OK ? encode(header, path, error) : status;
 }

@@ -2,32 +2,24 @@
 #ifndef SP_BASE_SAFETENSORS_HEADER_H
 #define SP_BASE_SAFETENSORS_HEADER_H
 
-#include "base/error.h"
-#include "base/text.h"
+#include "base/safetensors/file.h"
 
-#include <shardplan/tensors.h>
-
+/* The caller fills in the arrays, and keeps them. */
 typedef struct {
-    int64_t offset; /* from the start of the data */
-    int64_t elements, element_bytes;
-} sp_tensor_place;
-
-typedef struct {
-    sp_text bytes; /* all that comes before the data */
-    int64_t data_bytes;
+    sp_tensor_entry *tensors;
     size_t count;
-    sp_tensor_place *places;
+    sp_metadata_entry *metadata;
+    size_t metadata_count;
+    sp_text bytes; /* all that comes before the data; free() its data */
+    int64_t data_bytes;
 } sp_tensors_header;
 
-typedef struct {
-    const char *const *keys, *const *values;
-    size_t count;
-} sp_metadata;
+/* A tensor to be written, which borrows the name and the shape. It must be of a known type. */
+sp_tensor_entry sp_new_tensor(const char *name, shardplan_tensor_type type, size_t axes,
+                              const int64_t *shape);
 
-/* `path` is for messages. Whatever the outcome, end with sp_tensors_header_destroy(). */
-shardplan_status sp_tensors_header_create(sp_tensors_header *header, const char *path,
-                                          const shardplan_tensor *tensors, size_t count,
-                                          sp_metadata metadata, shardplan_error **error);
-void sp_tensors_header_destroy(sp_tensors_header *header);
+/* Moves each tensor's begin and end to its place, and makes the bytes. `path` is for messages. */
+shardplan_status sp_lay_out_header(sp_tensors_header *header, const char *path,
+                                   shardplan_error **error);
 
 #endif

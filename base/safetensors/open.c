@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { OPENING_BYTES = 256 };
@@ -91,8 +90,20 @@ static shardplan_status open_descriptor(shardplan_tensors *file, shardplan_error
         return sp_fail(error, SHARDPLAN_IO_ERROR,
                        "%s is %s; tensors are read in pieces, from a regular file", file->path,
                        S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+    file->opened = status;
     file->bytes = status.st_size;
     return SHARDPLAN_OK;
+}
+
+shardplan_status sp_check_unchanged(const shardplan_tensors *file, shardplan_error **error)
+{
+    struct stat now;
+    if (fstat(file->descriptor, &now) != 0 ||
+        (now.st_size == file->bytes && now.st_mtim.tv_sec == file->opened.st_mtim.tv_sec &&
+         now.st_mtim.tv_nsec == file->opened.st_mtim.tv_nsec))
+        return SHARDPLAN_OK;
+    return sp_fail(error, SHARDPLAN_IO_ERROR,
+                   "%s was changed while it was read; try again once it is whole", file->path);
 }
 
 static int by_place(const void *a, const void *b)
@@ -103,52 +114,66 @@ static int by_place(const void *a, const void *b)
 
 static int by_name(const void *a, const void *b)
 {
-    const sp_tensor_entry *left = a, *right = b;
-    return sp_compare_backwards(left->name, left->name_length, right->name, right->name_length);
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-static int by_key(const void *a, const void *b)
+const char *sp_sort_by_name(void *array, size_t count, size_t size)
 {
-    return strcmp(((const sp_metadata_entry *)a)->key, ((const sp_metadata_entry *)b)->key);
+    if (count > 1)
+        qsort(array, count, size, by_name);
+    for (size_t i = 1; i < count; i++) {
+        const char *entry = (const char *)array + i * size;
+        if (by_name(entry - size, entry) == 0)
+            return *(const char *const *)entry;
+    }
+    return NULL;
 }
 
-static shardplan_status check_overlaps(shardplan_tensors *file, shardplan_error **error)
+void *sp_find_by_name(const char *name, const void *array, size_t count, size_t size)
 {
-    const sp_tensor_entry *last = NULL;
+    return count > 0 ? bsearch((const void *)&name, array, count, size, by_name) : NULL;
+}
+
+static shardplan_status refuse_gap(const shardplan_tensors *file, int64_t begin, int64_t end,
+                                   shardplan_error **error)
+{
+    return sp_fail(error, SHARDPLAN_INVALID,
+                   "%s is damaged: %" PRId64 " bytes %s, from byte %" PRId64
+                   ", belong to no tensor; the format allows no such bytes",
+                   file->path, end - begin,
+                   file->data_start + end == file->bytes ? "at its end" : "in a hole",
+                   file->data_start + begin);
+}
+
+/* Each byte of the data belongs to one tensor. */
+static shardplan_status check_places(shardplan_tensors *file, shardplan_error **error)
+{
+    const char *last = "";
+    int64_t end = 0;
     if (file->count > 1)
         qsort(file->tensors, file->count, sizeof *file->tensors, by_place);
     for (size_t i = 0; i < file->count; i++) {
         const sp_tensor_entry *tensor = &file->tensors[i];
         if (tensor->begin == tensor->end)
             continue;
-        if (last && tensor->begin < last->end)
+        if (tensor->begin < end)
             return sp_fail(error, SHARDPLAN_INVALID,
                            "%s is damaged: the data of tensors \"%s\" and \"%s\" overlap",
-                           file->path, last->name, tensor->name);
-        last = tensor;
+                           file->path, last, tensor->name);
+        if (tensor->begin > end)
+            return refuse_gap(file, end, tensor->begin, error);
+        last = tensor->name;
+        end = tensor->end;
     }
-    return SHARDPLAN_OK;
-}
-
-/* Sorts an array of structs that start with a name. Gives one that is there twice, or NULL. */
-static const char *sort_names(void *array, size_t count, size_t size,
-                              int (*compare)(const void *, const void *))
-{
-    if (count > 1)
-        qsort(array, count, size, compare);
-    for (size_t i = 1; i < count; i++) {
-        const char *entry = (const char *)array + i * size;
-        if (compare(entry - size, entry) == 0)
-            return *(const char *const *)entry;
-    }
-    return NULL;
+    const int64_t data_bytes = file->bytes - file->data_start;
+    return end < data_bytes ? refuse_gap(file, end, data_bytes, error) : SHARDPLAN_OK;
 }
 
 static shardplan_status index_names(shardplan_tensors *file, shardplan_error **error)
 {
-    const char *twice = sort_names(file->tensors, file->count, sizeof *file->tensors, by_name);
+    const char *twice = sp_sort_by_name(file->tensors, file->count, sizeof *file->tensors);
     if (!twice)
-        twice = sort_names(file->metadata, file->metadata_count, sizeof *file->metadata, by_key);
+        twice = sp_sort_by_name(file->metadata, file->metadata_count, sizeof *file->metadata);
     if (twice)
         return sp_fail(error, SHARDPLAN_INVALID, "%s is damaged: its header lists \"%s\" twice",
                        file->path, twice);
@@ -172,7 +197,7 @@ shardplan_status shardplan_tensors_open(const char *path, shardplan_tensors **ou
     if (status == SHARDPLAN_OK)
         status = sp_parse_tensors_header(file, error);
     if (status == SHARDPLAN_OK)
-        status = check_overlaps(file, error);
+        status = check_places(file, error);
     if (status == SHARDPLAN_OK)
         status = index_names(file, error);
     if (status == SHARDPLAN_OK)
@@ -182,11 +207,15 @@ shardplan_status shardplan_tensors_open(const char *path, shardplan_tensors **ou
     return status;
 }
 
+const char *shardplan_tensors_path(const shardplan_tensors *file)
+{
+    return file->path;
+}
+
 const char *shardplan_tensors_metadata(const shardplan_tensors *file, const char *key)
 {
-    const sp_metadata_entry wanted = {.key = (char *)key}, *found = NULL;
-    if (file->metadata_count > 0)
-        found = bsearch(&wanted, file->metadata, file->metadata_count, sizeof wanted, by_key);
+    const sp_metadata_entry *found =
+        sp_find_by_name(key, file->metadata, file->metadata_count, sizeof *found);
     return found ? found->value : NULL;
 }
 

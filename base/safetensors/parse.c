@@ -3,7 +3,9 @@
 #include "base/json/parse.h"
 #include "base/alloc.h"
 #include "base/arithmetic.h"
+#include "base/random.h"
 #include "base/safetensors/file.h"
+#include "base/unicode.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,7 +25,39 @@ typedef struct {
     shardplan_tensors *file;
     shardplan_error **error;
     const char *text, *at, *end; /* a NUL stands at the end */
+    bool hides_nuls;             /* in this run */
 } parser;
+
+/* jansson refuses U+0000 in a key. So it reads as U+0001 and '0', and U+0001 as U+0001 and '1'. */
+static void put_hiding_nuls(sp_text *out, const char *start, const char *end)
+{
+    static const char escape[] = "\\u000";
+    for (const char *c = start; c < end; c += *c == '\\' ? 2 : 1) {
+        const char *digit = c + strlen(escape);
+        if (strncmp(c, escape, strlen(escape)) != 0 || (*digit != '0' && *digit != '1'))
+            continue;
+        sp_text_append(out, start, (size_t)(digit - start));
+        sp_put(out, "1");
+        start = digit;
+    }
+    sp_text_append(out, start, (size_t)(end - start));
+}
+
+static char *copy_string(const parser *in, const char *string)
+{
+    char *copy = strdup(string), *end = copy;
+    for (; copy && *string; string++) {
+        if (!in->hides_nuls || *string != 1)
+            *end++ = *string;
+        else if (*++string == '1')
+            *end++ = 1;
+        else
+            end = stpcpy(end, SP_INNER_NUL);
+    }
+    if (copy)
+        *end = '\0';
+    return copy;
+}
 
 static shardplan_status refuse(const parser *in, const char *at, const char *reason)
 {
@@ -68,7 +102,8 @@ static shardplan_status read_metadata(const parser *in, json_t *texts)
                           key);
         if (status != SHARDPLAN_OK)
             return status;
-        const sp_metadata_entry entry = {strdup(key), strdup(json_string_value(value))};
+        const sp_metadata_entry entry = {copy_string(in, key),
+                                         copy_string(in, json_string_value(value))};
         file->metadata[file->metadata_count++] = entry;
         if (!entry.key || !entry.value)
             return sp_out_of_memory(in->error, what);
@@ -150,8 +185,8 @@ static shardplan_status read_tensor(const parser *in, const char *name, const js
         grow(in, &file->tensors, &file->capacity, file->count, sizeof tensor);
     if (status != SHARDPLAN_OK)
         return status;
-    tensor.name = strdup(name);
-    tensor.name_length = strlen(name);
+    tensor.name = copy_string(in, name);
+    tensor.file = file;
     tensor.shape = sp_duplicate(shape, tensor.axes, sizeof *shape);
     file->tensors[file->count++] = tensor;
     return tensor.name && tensor.shape ? check_extent(file, &tensor, in->error)
@@ -192,6 +227,7 @@ static shardplan_status skip_run(parser *in, size_t *longest_token)
 static shardplan_status read_run(parser *in)
 {
     static const char opening[] = "{\"\":{"; /* apart from the member that sp_load_json() adds */
+    static const char nul[] = "\\u0000";
     const char *start = ++in->at, *name;
     size_t longest_token = 0;
     shardplan_status status = skip_run(in, &longest_token);
@@ -199,16 +235,24 @@ static shardplan_status read_run(parser *in)
         return status;
     sp_text run = {0};
     sp_put(&run, opening);
-    sp_text_append(&run, start, (size_t)(in->at - start));
+    in->hides_nuls = memmem(start, (size_t)(in->at - start), nul, strlen(nul));
+    if (in->hides_nuls)
+        put_hiding_nuls(&run, start, in->at);
+    else
+        sp_text_append(&run, start, (size_t)(in->at - start));
+    longest_token += in->hides_nuls ? longest_token / strlen(nul) : 0;
     sp_put(&run, *in->at == ']' ? "]" : "}}");
     json_error_t fault;
     json_t *value, *holder = run.failed ? NULL
                                         : sp_load_json(run.data, run.length, longest_token,
                                                        JSON_REJECT_DUPLICATES, &fault);
     if (!holder)
-        status = run.failed || errno == ENOMEM
-                     ? sp_out_of_memory(in->error, what)
-                     : refuse(in, start + fault.position - strlen(opening), fault.text);
+        status =
+            run.failed || errno == ENOMEM
+                ? sp_out_of_memory(in->error, what)
+                : refuse(in,
+                         start + SP_MIN(fault.position - (int)strlen(opening), in->at + 1 - start),
+                         fault.text);
     free(run.data);
     json_t *entries = json_object_get(holder, "");
     json_object_foreach(entries, name, value)
@@ -228,7 +272,8 @@ shardplan_status sp_parse_tensors_header(shardplan_tensors *file, shardplan_erro
     if (!text)
         return sp_out_of_memory(error, what);
     shardplan_status status = sp_tensors_read_bytes(file, SP_LENGTH_BYTES, length, text, error);
-    parser in = {file, error, text, text + strspn(text, spaces), text + length};
+    parser in = {file, error, text, text + strspn(text, spaces), text + length, false};
+    file->header_hash = sp_hash(0, text, length);
     if (status == SHARDPLAN_OK && *in.at != '{')
         status = refuse(&in, in.at, "expected '{'");
     while (status == SHARDPLAN_OK && *in.at != '}')

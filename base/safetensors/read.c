@@ -16,40 +16,6 @@ int64_t sp_shape_elements(size_t axes, const int64_t *shape)
     return elements;
 }
 
-int sp_compare_backwards(const char *a, size_t a_length, const char *b, size_t b_length)
-{
-    while (a_length > 0 && b_length > 0) {
-        const int difference = (unsigned char)a[--a_length] - (unsigned char)b[--b_length];
-        if (difference != 0)
-            return difference;
-    }
-    return (a_length > 0) - (b_length > 0);
-}
-
-/* The first tensor whose last bytes compare to `ending` as `order` or higher. */
-static size_t first_from(const shardplan_tensors *file, const char *ending, int order)
-{
-    const size_t length = strlen(ending);
-    size_t low = 0, high = file->count;
-    while (low < high) {
-        const size_t middle = low + (high - low) / 2;
-        const sp_tensor_entry *tensor = &file->tensors[middle];
-        const size_t last = SP_MIN(length, tensor->name_length);
-        const char *its_ending = tensor->name + tensor->name_length - last;
-        if (sp_compare_backwards(its_ending, last, ending, length) < order)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-size_t sp_tensors_ending_in(const shardplan_tensors *file, const char *ending, size_t *first)
-{
-    *first = first_from(file, ending, 0);
-    return first_from(file, ending, 1) - *first;
-}
-
 size_t shardplan_tensors_count(const shardplan_tensors *file)
 {
     return file->count;
@@ -57,9 +23,8 @@ size_t shardplan_tensors_count(const shardplan_tensors *file)
 
 int64_t shardplan_tensors_find(const shardplan_tensors *file, const char *name)
 {
-    const size_t index = first_from(file, name, 0);
-    return index < file->count && strcmp(file->tensors[index].name, name) == 0 ? (int64_t)index
-                                                                               : -1;
+    const sp_tensor_entry *tensor = sp_find_tensor(file, name);
+    return tensor ? tensor - file->tensors : -1;
 }
 
 shardplan_status shardplan_tensors_describe(const shardplan_tensors *file, size_t index,
@@ -111,21 +76,39 @@ shardplan_status sp_tensors_read_bytes(const shardplan_tensors *file, int64_t of
     return SHARDPLAN_OK;
 }
 
-static shardplan_status read_converted(const shardplan_tensors *file, int64_t offset, size_t count,
-                                       shardplan_tensor_type from, shardplan_tensor_type as,
-                                       char *out, shardplan_error **error)
+shardplan_status sp_convert_elements(const sp_tensor_entry *tensor, int64_t first, size_t count,
+                                     const void *in, shardplan_tensor_type from, void *out,
+                                     shardplan_tensor_type to, shardplan_error **error)
+{
+    const size_t held = sp_convert(in, from, out, to, count);
+    if (held == count)
+        return SHARDPLAN_OK;
+    const int64_t element = first + (int64_t)held,
+                  columns = tensor->axes == 2 ? tensor->shape[1] : 1;
+    const int64_t place[] = {element / columns, element % columns};
+    return sp_fail(error, SHARDPLAN_INVALID,
+                   "%s: tensor \"%s\" holds %s at %s%s, which is too large for %s; allowed: %s",
+                   tensor->file->path, tensor->name, sp_describe_element(in, from, held).text,
+                   sp_describe_shape(tensor->axes == 2 ? 2 : 1, place).text,
+                   from == tensor->type ? "" : " once scaled", sp_tensor_type_of(to)->name,
+                   sp_describe_range(to));
+}
+
+static shardplan_status read_converted(const sp_tensor_entry *tensor, int64_t first, size_t count,
+                                       shardplan_tensor_type as, char *out, shardplan_error **error)
 {
     _Alignas(double) char block[1 << 15];
-    const size_t from_bytes = sp_tensor_type_of(from)->bytes, most = sizeof block / from_bytes;
-    for (size_t done = 0; done < count; done += most) {
+    const size_t bytes = sp_tensor_type_of(tensor->type)->bytes, most = sizeof block / bytes;
+    shardplan_status status = SHARDPLAN_OK;
+    for (size_t done = 0; status == SHARDPLAN_OK && done < count; done += most) {
         const size_t run = SP_MIN(most, count - done);
-        const shardplan_status status = sp_tensors_read_bytes(
-            file, offset + (int64_t)(done * from_bytes), run * from_bytes, block, error);
-        if (status != SHARDPLAN_OK)
-            return status;
-        sp_convert(block, from, out + done * sp_tensor_type_of(as)->bytes, as, run);
+        const int64_t at = first + (int64_t)done;
+        status = sp_read_tensor_bytes(tensor, at * (int64_t)bytes, run * bytes, block, error);
+        if (status == SHARDPLAN_OK)
+            status = sp_convert_elements(tensor, at, run, block, tensor->type,
+                                         out + done * sp_tensor_type_of(as)->bytes, as, error);
     }
-    return SHARDPLAN_OK;
+    return status;
 }
 
 shardplan_status shardplan_tensors_read(const shardplan_tensors *file, size_t index, int64_t first,
@@ -147,8 +130,8 @@ shardplan_status shardplan_tensors_read(const shardplan_tensors *file, size_t in
                        " cannot be read from element %" PRId64,
                        file->path, tensor->name, tensor->elements, count, first);
     const size_t bytes = sp_tensor_type_of(tensor->type)->bytes;
-    const int64_t offset = file->data_start + tensor->begin + first * (int64_t)bytes;
     if (as == tensor->type)
-        return sp_tensors_read_bytes(file, offset, (size_t)count * bytes, out, error);
-    return read_converted(file, offset, (size_t)count, tensor->type, as, out, error);
+        return sp_read_tensor_bytes(tensor, first * (int64_t)bytes, (size_t)count * bytes, out,
+                                    error);
+    return read_converted(tensor, first, (size_t)count, as, out, error);
 }

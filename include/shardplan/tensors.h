@@ -1,4 +1,6 @@
-/* Reading safetensors files, a range at a time. Needs neither MPI nor a GPU. */
+/* Reading safetensors files, a range at a time. Needs neither MPI nor a GPU.
+ *
+ * In names and metadata, also when they are written, the bytes C0 80 stand for U+0000. */
 #ifndef SHARDPLAN_TENSORS_H
 #define SHARDPLAN_TENSORS_H
 
@@ -28,6 +30,7 @@ typedef enum {
     SHARDPLAN_TENSOR_U16 = 11,
     SHARDPLAN_TENSOR_U8 = 12,
     SHARDPLAN_TENSOR_BOOL = 13,
+    SHARDPLAN_TENSOR_U64 = 14,
     SHARDPLAN_TENSOR_OTHER = 255 /* listed, but cannot be read or written */
 } shardplan_tensor_type;
 
@@ -46,6 +49,8 @@ typedef struct {
 shardplan_status shardplan_tensors_open(const char *path, shardplan_tensors **out,
                                         shardplan_error **error);
 void shardplan_tensors_close(shardplan_tensors *file);
+/* As it was opened. */
+const char *shardplan_tensors_path(const shardplan_tensors *file);
 
 /* Tensors are numbered from 0, in no particular order. */
 size_t shardplan_tensors_count(const shardplan_tensors *file);
@@ -68,10 +73,21 @@ shardplan_status shardplan_tensors_require(const shardplan_tensors *file, const 
 
 /* Reads `count` elements from element `first`, in row-major order, into host memory. `as` is the
  * tensor's own type; or F64, F32, F16 or BF16, rounded once to nearest; or I64 for whole numbers.
- */
+ * A finite value that is too large for `as` is a fault. */
 shardplan_status shardplan_tensors_read(const shardplan_tensors *file, size_t index, int64_t first,
                                         int64_t count, shardplan_tensor_type as, void *out,
                                         shardplan_error **error);
+
+/* The open files of a model's weights, for shardplan_checkpoint_load_weights(). */
+typedef struct shardplan_weights shardplan_weights;
+
+/* A path that ends in index.json is a Hugging Face index, and stands for the files that it lists.
+ * Release *out with shardplan_weights_close(); on failure it is NULL. */
+shardplan_status shardplan_weights_open(const char *const *paths, size_t count,
+                                        shardplan_weights **out, shardplan_error **error);
+void shardplan_weights_close(shardplan_weights *weights);
+/* The files in order, numbered from 0; NULL past the last. They live as long as `weights`. */
+const shardplan_tensors *shardplan_weights_file(const shardplan_weights *weights, size_t index);
 
 #ifdef __cplusplus
 }

@@ -12,6 +12,8 @@ extern "C" {
 
 typedef struct shardplan_writer shardplan_writer;
 
+enum { SHARDPLAN_PATH_BYTES = 4096 };
+
 /* All texts are UTF-8, of up to 2 MiB each. */
 typedef struct {
     size_t size;
@@ -19,9 +21,14 @@ typedef struct {
     size_t count, element_size;
     const char *const *metadata_keys, *const *metadata_values;
     size_t metadata_count;
+    /* Until it is whole the file has no name, so a job that is killed leaves nothing. But on
+     * several machines, or a network file system, it needs a hidden one. This is NULL, or
+     * SHARDPLAN_PATH_BYTES that hold that name meanwhile, and else "", for a signal's handler to
+     * unlink(). They must outlive the writer. */
+    char *partial_path;
 } shardplan_contents;
 
-/* Starts the file under a temporary name. Collective, with the same path and contents on every
+/* Starts the file. Collective, with the same path and contents on every
  * rank; both are copied. `comm` must outlive *out. NULL contents are none, so creating and
  * destroying a writer tells whether a path can be written. On failure *out is NULL. */
 shardplan_status shardplan_writer_create(shardplan_comm *comm, const char *path,

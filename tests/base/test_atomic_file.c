@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -151,11 +152,13 @@ static void a_dead_writers_file_is_removed_and_a_live_writers_is_not(void **stat
     const pid_t child = fork();
     if (child == 0) {
         sp_atomic_open(&dead, "file", NULL);
+        sp_atomic_name(&dead, NULL);
         raise(SIGKILL);
     }
     assert_int_equal(waitpid(child, NULL, 0), child);
     assert_int_equal(count_files(), 1);
     assert_ok(sp_atomic_open(&live, "file", &error), &error);
+    assert_ok(sp_atomic_name(&live, &error), &error);
     assert_int_equal(count_files(), 1);
     put("file", "first");
     assert_true(sp_write_fully(live.descriptor, "second", 6, 0));
@@ -164,6 +167,22 @@ static void a_dead_writers_file_is_removed_and_a_live_writers_is_not(void **stat
     sp_atomic_close(&live);
     assert_holds("file", "second");
     assert_int_equal(count_files(), 1);
+}
+
+/* On SMB, any lock keeps other descriptors from writing what it covers. */
+static void the_writers_lock_covers_no_data(void **state)
+{
+    sp_atomic_file file;
+    struct flock data = {.l_type = F_WRLCK, .l_len = INT64_MAX / 2};
+    (void)state;
+    assert_ok(sp_atomic_open(&file, "file", &error), &error);
+    assert_ok(sp_atomic_name(&file, &error), &error);
+    const int other = open(file.temporary, O_WRONLY);
+    assert_int_equal(fcntl(other, F_OFD_GETLK, &data), 0);
+    assert_int_equal(data.l_type, F_UNLCK);
+    assert_int_equal(flock(other, LOCK_EX | LOCK_NB), 0);
+    close(other);
+    sp_atomic_close(&file);
 }
 
 int main(void)
@@ -177,6 +196,7 @@ int main(void)
         SP_TEST_IN_FOLDER(bad_paths_are_refused),
         SP_TEST_IN_FOLDER(a_write_that_fails_half_way_leaves_the_older_file_alone),
         SP_TEST_IN_FOLDER(a_dead_writers_file_is_removed_and_a_live_writers_is_not),
+        SP_TEST_IN_FOLDER(the_writers_lock_covers_no_data),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

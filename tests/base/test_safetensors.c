@@ -53,7 +53,7 @@ static void write_odd_file(void)
                                 "'packed':" ENTRY("F4", "2,2",
                                                   "1,3") ","
                                                          "'':" ENTRY("U8", "", "0,1") "}      \n ",
-        "\x07..\x01\x02\xff\xff and more", 16);
+        "\x07..\x01\x02\xff\xff", 7);
 }
 
 static void odd_but_valid_files_are_read(void **state)
@@ -84,6 +84,18 @@ static void odd_but_valid_files_are_read(void **state)
     write_file("{'__metadata__':null}", "", 0);
     file = open_file();
     assert_int_equal(shardplan_tensors_find(file, "late"), -1);
+    shardplan_tensors_close(file);
+}
+
+static void u0000_reads_as_two_bytes(void **state)
+{
+    (void)state;
+    write_file("{'__metadata__':{'k\\u0000':'\\u00010\\\\u0000\\u0000'},"
+               "'\\u0000':" ENTRY("U8", "0", "0,0") "}",
+               "", 0);
+    shardplan_tensors *file = open_file();
+    assert_string_equal(shardplan_tensors_metadata(file, "k\xc0\x80"), "\0010\\u0000\xc0\x80");
+    assert_int_equal(shardplan_tensors_find(file, "\xc0\x80"), 0);
     shardplan_tensors_close(file);
 }
 
@@ -138,6 +150,8 @@ static void damaged_headers_are_refused(void **state)
         {"{'a':" ENTRY("U8", "2", "0,2") ",'b':" ENTRY("U8", "2", "1,3") "}", "overlap"},
         {"{'a':" ENTRY("U8", "1", "0,1") ",'a':" ENTRY("U8", "1", "1,2") "}",
          "duplicate object key near '\"a\"'"},
+        {"{'a':" ENTRY("U8", "7", "1,8") "}", "1 bytes in a hole, from byte 61, belong to no"},
+        {"{'a':" ENTRY("U8", "5", "0,5") "}", "3 bytes at its end, from byte 66, belong to no"},
         {"{'__metadata__':[]}", "an object or null"},
         {"{'a':" ENTRY("U8", "1", "0,1") "]", "'}' expected"},
         {"{'__metadata__':{'a':1}}", "must be strings"},
@@ -201,13 +215,12 @@ static void overlong_strings_are_neither_written_nor_read(void **state)
 {
     enum { BYTES = 17 << 20 };
     char *text = SP_TEST_NEW(char, BYTES + 1);
-    const shardplan_tensor tensor = {.name = text};
-    sp_tensors_header header;
+    sp_tensor_entry tensor = sp_new_tensor(text, SHARDPLAN_TENSOR_F32, 0, NULL);
+    sp_tensors_header header = {.tensors = &tensor, .count = 1};
     (void)state;
     memset(text, 'x', BYTES);
-    assert_fails(sp_tensors_header_create(&header, "t", &tensor, 1, (sp_metadata){0}, &error),
-                 &error, SHARDPLAN_INVALID, "allowed: up to 2097152");
-    sp_tensors_header_destroy(&header);
+    assert_fails(sp_lay_out_header(&header, "t", &error), &error, SHARDPLAN_INVALID,
+                 "allowed: up to 2097152");
     text[0] = '{';
     text[1] = '"';
     write_file(text, "", 0);
@@ -293,6 +306,31 @@ static void every_type_reads_as_a_number(void **state)
     }
 }
 
+static void the_first_float_that_is_not_finite_is_found_at_any_place(void **state)
+{
+    enum { COUNT = 600 };
+    static const struct {
+        shardplan_tensor_type type;
+        uint64_t lowest, not_finite;
+    } cases[] = {
+        {SHARDPLAN_TENSOR_F64, 0xffefffffffffffff, 0x7ff0000000000000},
+        {SHARDPLAN_TENSOR_F32, 0xff7fffff, 0xffc00000},
+        {SHARDPLAN_TENSOR_F16, 0xfbff, 0x7c00},
+        {SHARDPLAN_TENSOR_BF16, 0xff7f, 0xff80},
+    };
+    char floats[(COUNT + 1) * sizeof(double)];
+    (void)state;
+    for (size_t c = 0; c < SP_COUNT(cases); c++) {
+        const size_t bytes = sp_tensor_type_of(cases[c].type)->bytes;
+        for (size_t place = 0; place <= COUNT; place++) {
+            for (size_t i = 0; i <= COUNT; i++)
+                memcpy(floats + i * bytes, i == place ? &cases[c].not_finite : &cases[c].lowest,
+                       bytes);
+            assert_int_equal(sp_first_not_finite(floats, cases[c].type, COUNT), place);
+        }
+    }
+}
+
 static void a_long_range_converts_across_blocks(void **state)
 {
     enum { COUNT = 10000, FIRST = 3 };
@@ -316,16 +354,17 @@ static void a_written_header_keeps_every_tensor_aligned(void **state)
     static const char want[] = "{\"__metadata__\":{\"k\":\"v\"},"
                                "\"half\":{\"dtype\":\"F16\",\"shape\":[3],\"data_offsets\":[8,14]},"
                                "\"count\":{\"dtype\":\"I64\",\"shape\":[],\"data_offsets\":[0,8]}}";
-    const shardplan_tensor tensors[] = {
-        {.name = "half", .axes = 1, .shape = (int64_t[]){3}, .type = SHARDPLAN_TENSOR_F16},
-        {.name = "count", .type = SHARDPLAN_TENSOR_I64}};
-    const sp_metadata metadata = {(const char *[]){"k"}, (const char *[]){"v"}, 1};
-    sp_tensors_header header;
+    const int64_t three = 3;
+    sp_tensor_entry tensors[] = {sp_new_tensor("half", SHARDPLAN_TENSOR_F16, 1, &three),
+                                 sp_new_tensor("count", SHARDPLAN_TENSOR_I64, 0, NULL)};
+    sp_metadata_entry text = {"k", "v"};
+    sp_tensors_header header = {
+        .tensors = tensors, .count = 2, .metadata = &text, .metadata_count = 1};
     (void)state;
-    assert_ok(sp_tensors_header_create(&header, "t", tensors, 2, metadata, &error), &error);
+    assert_ok(sp_lay_out_header(&header, "t", &error), &error);
     assert_memory_equal(header.bytes.data + SP_LENGTH_BYTES, want, strlen(want));
     assert_int_equal(header.bytes.length % 8, 0);
-    sp_tensors_header_destroy(&header);
+    free(header.bytes.data);
 }
 
 static void every_failed_allocation_is_an_error(void **state)
@@ -347,6 +386,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         SP_TEST_IN_FOLDER(odd_but_valid_files_are_read),
+        SP_TEST_IN_FOLDER(u0000_reads_as_two_bytes),
         SP_TEST_IN_FOLDER(bad_requests_are_refused),
         SP_TEST_IN_FOLDER(damaged_headers_are_refused),
         SP_TEST_IN_FOLDER(a_hostile_header_is_refused_without_being_held),
@@ -355,6 +395,7 @@ int main(void)
         SP_TEST_IN_FOLDER(other_kinds_of_file_are_named),
         cmocka_unit_test(floats_are_rounded_once),
         cmocka_unit_test(every_type_reads_as_a_number),
+        cmocka_unit_test(the_first_float_that_is_not_finite_is_found_at_any_place),
         SP_TEST_IN_FOLDER(a_long_range_converts_across_blocks),
         cmocka_unit_test(a_written_header_keeps_every_tensor_aligned),
         SP_TEST_IN_FOLDER(every_failed_allocation_is_an_error),

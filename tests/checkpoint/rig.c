@@ -122,11 +122,14 @@ void assert_marked(shardplan_runtime *runtime, marking want)
     visit(runtime, true, want == MARKED_WEIGHTS_AND_FRESH_STATE);
 }
 
-uint64_t hash_file(const char *path)
+uint64_t hash_file(const char *path, bool with_header)
 {
     FILE *file = fopen(path, "rb");
     uint64_t hash = 0;
+    long length = 0;
     assert_non_null(file);
+    assert_true(with_header ||
+                (fread(&length, 8, 1, file) == 1 && fseek(file, length, SEEK_CUR) == 0));
     for (int byte; (byte = fgetc(file)) != EOF;)
         hash = sp_random_at(hash, (uint64_t)byte);
     fclose(file);

@@ -19,7 +19,7 @@ typedef enum { MARKED, MARKED_WEIGHTS_AND_FRESH_STATE } marking;
 void mark(shardplan_runtime *runtime);
 void assert_marked(shardplan_runtime *runtime, marking want);
 
-/* Of a file's bytes. */
-uint64_t hash_file(const char *path);
+/* Of a tensor file's bytes. */
+uint64_t hash_file(const char *path, bool with_header);
 
 #endif

@@ -45,7 +45,7 @@ static shardplan_runtime *create_model(size_t cut)
 static shardplan_runtime *create_table(const char *name, int rows, const char *optimizer)
 {
     return create_runtime("'optimizer':%s,'tables':[{'name':'%s','num_embeddings':%d,"
-                          "'embedding_dim':4,'sharding':'column_wise'}]",
+                          "'embedding_dim':4,'init':{'min':-1,'max':1},'sharding':'column_wise'}]",
                           optimizer, name, rows);
 }
 
@@ -55,9 +55,10 @@ static void save_marked(shardplan_runtime *runtime, const shardplan_checkpoint_o
     assert_ok(shardplan_checkpoint_save(runtime, "saved", options, &error), &error);
 }
 
-static void version_1_loads_under_every_plan_and_every_plan_saves_its_bytes(void **state)
+static void version_1_loads_under_every_plan_and_every_plan_saves_the_same_bytes(void **state)
 {
     char fixture[PATH_MAX];
+    uint64_t first = 0;
     (void)state;
     snprintf(fixture, sizeof fixture, "%s/tests/checkpoint/version1.safetensors",
              getenv("SOURCE_DIR"));
@@ -66,7 +67,9 @@ static void version_1_loads_under_every_plan_and_every_plan_saves_its_bytes(void
         assert_ok(shardplan_checkpoint_load(runtime, fixture, NULL, &error), &error);
         assert_marked(runtime, MARKED);
         assert_ok(shardplan_checkpoint_save(runtime, "saved", NULL, &error), &error);
-        assert_int_equal(hash_file("saved"), hash_file(fixture));
+        assert_int_equal(hash_file("saved", false), hash_file(fixture, false));
+        first = cut ? first : hash_file("saved", true);
+        assert_int_equal(hash_file("saved", true), first);
         shardplan_runtime_destroy(runtime);
     }
 }
@@ -163,7 +166,10 @@ static void a_rank_that_cannot_read_stops_all_before_a_weight_changes(void **sta
 static void the_callers_metadata_comes_back(void **state)
 {
     const char *keys[] = {"epoch"}, *values[] = {"dr\xc3\xa9i"};
-    const shardplan_checkpoint_options options = {sizeof options, keys, values, 1, false};
+    const shardplan_checkpoint_options options = {.size = sizeof options,
+                                                  .metadata_keys = keys,
+                                                  .metadata_values = values,
+                                                  .metadata_count = 1};
     shardplan_runtime *runtime = create_model(0);
     shardplan_tensors *file;
     (void)state;
@@ -182,24 +188,92 @@ static void the_callers_metadata_comes_back(void **state)
     shardplan_runtime_destroy(runtime);
 }
 
+static void a_save_over_a_loaded_file_keeps_its_other_tensors(void **state)
+{
+    const shardplan_checkpoint_options keeping = {.size = sizeof keeping,
+                                                  .keep_other_tensors = true};
+    shardplan_runtime *whole = create_model(0);
+    (void)state;
+    for (int way = 0; way < 3; way++) {
+        shardplan_runtime *part =
+            create_runtime("'optimizer':{'type':'adam'},'tables':[{'name':'adam',"
+                           "'num_embeddings':21,'embedding_dim':5}]");
+        save_marked(whole, NULL);
+        if (way == 0)
+            assert_ok(shardplan_checkpoint_load(part, "./saved", NULL, &error), &error);
+        for (int again = 0; again < 2; again++)
+            save_marked(part, way == 1 ? &keeping : NULL);
+        assert_fails(shardplan_checkpoint_load(whole, "saved", NULL, &error), &error,
+                     way < 2 ? SHARDPLAN_OK : SHARDPLAN_INVALID, way < 2 ? "" : "is missing");
+        assert_marked(whole, MARKED);
+        shardplan_runtime_destroy(part);
+    }
+    shardplan_runtime_destroy(whole);
+}
+
+static void a_warm_start_forgets_what_the_runtime_had_learned(void **state)
+{
+    shardplan_error *warnings = NULL;
+    const shardplan_checkpoint_options warm = {
+        .size = sizeof warm, .warnings = &warnings, .warm_start = true};
+    shardplan_runtime *runtime = create_table("item", 3, "{'type':'adagrad'}");
+    (void)state;
+    assert_ok(shardplan_checkpoint_save(runtime, "short", NULL, &error), &error);
+    shardplan_runtime_destroy(runtime);
+    runtime = create_table("item", 8, "{'type':'adam'}");
+    assert_ok(shardplan_checkpoint_save(runtime, "fresh", NULL, &error), &error);
+    mark(runtime);
+    assert_ok(shardplan_checkpoint_load(runtime, "short", &warm, &error), &error);
+    assert_ok(shardplan_checkpoint_save(runtime, "warm", NULL, &error), &error);
+    assert_int_equal(hash_file("warm", true), hash_file("fresh", true));
+    assert_int_equal(shardplan_error_count(warnings), 2);
+    assert_string_equal(shardplan_error_fault(warnings, 0),
+                        "table \"item\" has 8 rows: the first 3 come from short, and the rest from "
+                        "the seed");
+    shardplan_error_destroy(warnings);
+    shardplan_runtime_destroy(runtime);
+}
+
+static void a_file_that_is_replaced_while_ranks_open_it_changes_nothing(void **state)
+{
+    shardplan_runtime *runtime = create_model(2);
+    const char *path = "saved";
+    shardplan_weights *weights = NULL;
+    (void)state;
+    if (sp_test_size() > 1) {
+        assert_ok(shardplan_checkpoint_save(runtime, path, NULL, &error), &error);
+        if (sp_test_rank() == 1)
+            assert_ok(shardplan_weights_open(&path, 1, &weights, &error), &error);
+        save_marked(runtime, NULL);
+        if (sp_test_rank() != 1)
+            assert_ok(shardplan_weights_open(&path, 1, &weights, &error), &error);
+        assert_fails(shardplan_checkpoint_load_weights(runtime, weights, NULL, &error), &error,
+                     SHARDPLAN_INVALID, "ranks 0 and 1 read different versions");
+        assert_marked(runtime, MARKED);
+    }
+    shardplan_weights_close(weights);
+    shardplan_runtime_destroy(runtime);
+}
+
+/* A save, a load, and a save over the file that was loaded. */
 static void a_failed_allocation_on_one_rank_fails_all(void **state)
 {
     shardplan_runtime *runtime = create_table("item", 8, "{'type':'adagrad'}");
     (void)state;
     mark(runtime);
-    for (int loading = 0; loading < 2; loading++) {
+    for (int call = 0; call < 3; call++) {
         for (long n = 0;; n++) {
-            if (sp_test_rank() == sp_test_size() - 1)
+            if (sp_test_rank() == (call < 2 ? sp_test_size() - 1 : 0))
                 sp_fail_allocation(n);
             const shardplan_status status =
-                (loading ? shardplan_checkpoint_load : shardplan_checkpoint_save)(runtime, "saved",
-                                                                                  NULL, &error);
+                (call == 1 ? shardplan_checkpoint_load
+                           : shardplan_checkpoint_save)(runtime, "saved", NULL, &error);
             if (!sp_on_any_rank(sp_allocation_failed())) {
                 assert_ok(status, &error);
                 break;
             }
             assert_fails(status, &error, SHARDPLAN_OUT_OF_MEMORY, "out of memory");
-            assert_int_equal(access("saved", F_OK) == 0, loading);
+            assert_int_equal(access("saved", F_OK) == 0, call > 0);
         }
         assert_marked(runtime, MARKED);
     }
@@ -209,13 +283,16 @@ static void a_failed_allocation_on_one_rank_fails_all(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST_IN_SHARED_FOLDER(version_1_loads_under_every_plan_and_every_plan_saves_its_bytes),
+        TEST_IN_SHARED_FOLDER(version_1_loads_under_every_plan_and_every_plan_saves_the_same_bytes),
         TEST_IN_SHARED_FOLDER(staging_shrinks_to_what_the_memory_limit_leaves),
         TEST_IN_SHARED_FOLDER(weights_alone_start_the_state_afresh),
         TEST_IN_SHARED_FOLDER(a_file_for_another_plan_changes_nothing),
         TEST_IN_SHARED_FOLDER(a_plan_without_an_optimizer_ignores_the_state),
         TEST_IN_SHARED_FOLDER(a_rank_that_cannot_read_stops_all_before_a_weight_changes),
         TEST_IN_SHARED_FOLDER(the_callers_metadata_comes_back),
+        TEST_IN_SHARED_FOLDER(a_save_over_a_loaded_file_keeps_its_other_tensors),
+        TEST_IN_SHARED_FOLDER(a_warm_start_forgets_what_the_runtime_had_learned),
+        TEST_IN_SHARED_FOLDER(a_file_that_is_replaced_while_ranks_open_it_changes_nothing),
         TEST_IN_SHARED_FOLDER(a_failed_allocation_on_one_rank_fails_all),
     };
     return SP_RUN_ON_RANKS(tests, 1, 4);

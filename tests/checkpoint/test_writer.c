@@ -109,10 +109,6 @@ static void ranks_must_mean_the_same_file(void **state)
                  SHARDPLAN_INVALID, "the same path");
     assert_fails(create("file", &ranks, sp_test_rank() != 1, &writer), &error, SHARDPLAN_INVALID,
                  "ranks 0 and 1 differ");
-    if (sp_test_rank() == 2)
-        assert_true(mkdir("local", 0700) == 0 && chdir("local") == 0);
-    assert_fails(create("file", &ranks, 1, &writer), &error, SHARDPLAN_IO_ERROR,
-                 "rank 2 cannot open the file that rank 0 started");
     assert_nothing_was_left();
 }
 

@@ -16,5 +16,6 @@ emulate exchange/test_waits
 emulate step/test_cuda_counts
 emulate step/test_cuda_step
 emulate checkpoint/test_checkpoint
+emulate checkpoint/test_checksums
 emulate step/test_misuse
 emulate step/test_property

@@ -21,8 +21,11 @@ SOURCE_DIR = Path(os.environ.get("SOURCE_DIR", Path(__file__).resolve().parents[
 BUILD_DIR = Path(os.environ.get("BUILD_DIR", SOURCE_DIR / "build"))
 TIMEOUT = os.environ.get("TEST_TIMEOUT", "300")
 
-# BF16 passes as its bits, since struct has no code for it.
-STRUCT_CODES = {"F64": "d", "F32": "f", "F16": "e", "BF16": "H", "I64": "q", "I32": "i", "U8": "B"}
+# BF16 and the 8-bit floats pass as their bits, since struct has no code for them.
+STRUCT_CODES = {"F64": "d", "F32": "f", "F16": "e", "BF16": "H", "BOOL": "?"}
+STRUCT_CODES |= {"F8_E4M3": "B", "F8_E5M2": "B", "F8_E8M0": "B"}
+STRUCT_CODES |= {"I64": "q", "I32": "i", "I16": "h", "I8": "b"}
+STRUCT_CODES |= {"U64": "Q", "U32": "I", "U16": "H", "U8": "B"}
 
 
 @dataclass
@@ -60,6 +63,12 @@ def read_tensors(path: str | Path) -> dict[str, Tensor]:
         values = struct.iter_unpack("<" + STRUCT_CODES[entry["dtype"]], content[start:end])
         tensors[name] = Tensor(entry["dtype"], entry["shape"], [value for (value,) in values])
     return tensors
+
+
+def read_metadata(path: str | Path) -> dict[str, str]:
+    content = Path(path).read_bytes()
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return dict(header.get("__metadata__", {}))
 
 
 def run(

@@ -20,17 +20,6 @@ PATIENCE = 60  # seconds
 SAVE = ["shardplan-run", "plan.json", "--input", "batch", "--save", "saved"]
 
 
-def partial_files() -> list[Path]:
-    return list(Path().glob(".saved.partial-*"))
-
-
-def is_saving() -> bool:
-    try:
-        return any(path.stat().st_size > TABLE_BYTES for path in partial_files())
-    except FileNotFoundError:
-        return False
-
-
 def is_running(pid: int) -> bool:
     try:
         return ") Z" not in Path(f"/proc/{pid}/stat").read_text(encoding="utf-8")
@@ -80,22 +69,6 @@ class Interrupted(commands.CommandTest):
             self.assertIn("saved: cannot write: File too large", message)
             self.assertEqual(Path("saved").read_bytes() + Path("output").read_bytes(), b"older" * 2)
             self.assertEqual(list(Path().glob(".*")), [])
-
-    def test_a_rank_killed_while_saving_leaves_the_older_file_and_the_next_save_works(self) -> None:
-        for _ in range(10):  # on a busy machine the save may end before the signal arrives
-            Path("saved").write_bytes(b"older")
-            job = self.start(*SAVE)
-            self.wait_until(lambda: is_saving() or Path("saved").stat().st_size > TABLE_BYTES)
-            if is_running(self.ranks()[1]):
-                os.kill(self.ranks()[1], signal.SIGKILL)
-            job.wait(PATIENCE)
-            if partial_files():
-                break
-        self.assertEqual(len(partial_files()), 1)
-        self.assertEqual(Path("saved").read_bytes(), b"older")
-        commands.mpirun(2, *SAVE)
-        self.assertGreater(Path("saved").stat().st_size, TABLE_BYTES)
-        self.assertEqual(partial_files(), [])
 
     def interrupt_a_long_run(self, interrupt: Callable[[int, list[int]], None]) -> None:
         job = self.start(*SAVE, "--input", *["batch"] * 5000)

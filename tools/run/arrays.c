@@ -1,6 +1,9 @@
 #include "tools/run/arrays.h"
 
+#include "tools/run/signals.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 /* Files and the device meet in a host buffer of this many elements. */
 enum { RUN_ELEMENTS = 1 << 20 };
@@ -43,18 +46,18 @@ void *arrays_upload(tool_job *job, step_arrays *arrays, const void *host, size_t
 }
 
 void *arrays_read(tool_job *job, step_arrays *arrays, const batch_file *batch,
-                  const batch_tensor *tensor, piece elements)
+                  const batch_tensor *tensor, shardplan_tensor_type as, piece elements)
 {
-    const size_t width = tensor->about.type == SHARDPLAN_TENSOR_I64 ? 8 : 4;
+    const size_t width = as == SHARDPLAN_TENSOR_I64 ? 8 : 4;
     const device_array *array =
-        tensor->about.name ? add_array(job, arrays, (size_t)elements.count * width) : NULL;
+        batch_has(tensor) ? add_array(job, arrays, (size_t)elements.count * width) : NULL;
     if (!array)
         return NULL;
     void *host = job_alloc(job, (size_t)run_from(0, elements.count), width);
     for (int64_t done = 0; !job->error && done < elements.count; done += RUN_ELEMENTS) {
         const int64_t run = run_from(done, elements.count);
-        if (shardplan_tensors_read(batch->file, tensor->index, elements.first + done, run,
-                                   tensor->about.type, host, &job->error) == SHARDPLAN_OK)
+        if (shardplan_tensors_read(batch->file, tensor->index, elements.first + done, run, as, host,
+                                   &job->error) == SHARDPLAN_OK)
             shardplan_runtime_upload(job->runtime, array->data + (size_t)done * width, host,
                                      (size_t)run * width, &job->error);
     }
@@ -69,7 +72,9 @@ float *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, 
     if (!array)
         return NULL;
     arrays->result_count++;
-    array->result_name = tensor_name(job, owner, role);
+    array->result_name = job_alloc(job, strlen(owner) + strlen(role) + 2, 1);
+    if (array->result_name)
+        (void)sprintf(array->result_name, "%s.%s", owner, role);
     array->axes = axes;
     array->shape[0] = shape[0];
     array->shape[1] = shape[axes - 1];
@@ -81,8 +86,10 @@ static bool start_file(tool_job *job, const step_arrays *arrays, const char *pat
                        shardplan_writer **writer)
 {
     shardplan_tensor *tensors = job_alloc(job, arrays->result_count, sizeof *tensors);
-    shardplan_contents contents = {
-        .size = sizeof contents, .tensors = tensors, .element_size = sizeof *tensors};
+    shardplan_contents contents = {.size = sizeof contents,
+                                   .tensors = tensors,
+                                   .element_size = sizeof *tensors,
+                                   .partial_path = partial_output};
     for (const device_array *array = arrays->first; tensors && array; array = array->next) {
         if (array->result_name)
             tensors[contents.count++] = (shardplan_tensor){

@@ -3,7 +3,8 @@
 #ifndef SP_TOOLS_RUN_ARRAYS_H
 #define SP_TOOLS_RUN_ARRAYS_H
 
-#include "tools/run/batch.h"
+#include "tools/batch/file.h"
+#include "tools/job.h"
 
 #include <shardplan/writer.h>
 
@@ -14,9 +15,9 @@ typedef struct {
 } step_arrays;
 
 void *arrays_upload(tool_job *job, step_arrays *arrays, const void *host, size_t bytes);
-/* NULL where the batch lacks the tensor. */
+/* As I64, I32 or F32. NULL where the batch lacks the tensor. */
 void *arrays_read(tool_job *job, step_arrays *arrays, const batch_file *batch,
-                  const batch_tensor *tensor, piece elements);
+                  const batch_tensor *tensor, shardplan_tensor_type as, piece elements);
 /* Room for this rank's elements of the F32 tensor OWNER.ROLE, which has one or two axes. */
 float *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, const char *role,
                          size_t axes, const int64_t *shape, piece elements);

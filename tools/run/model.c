@@ -1,5 +1,7 @@
 #include "tools/run/model.h"
 
+#include "tools/run/share.h"
+
 #include <stdlib.h>
 
 bool model_create(tool_job *job, model_handles *model)
@@ -24,45 +26,66 @@ static piece rows_of(piece rows, int64_t width)
     return (piece){rows.first * width, rows.count * width};
 }
 
-static void prepare_feature(tool_job *job, const batch_file *batch, const batch_feature *feature,
-                            step_arrays *arrays, shardplan_input *input, shardplan_matrix *output,
-                            shardplan_matrix *gradient)
+static void describe_bags(tool_job *job, const batch_feature *feature, const share *own,
+                          step_arrays *arrays, shardplan_input *input)
 {
-    const shardplan_tensor *ids = &feature->ids.about;
-    const int64_t shape[] = {feature->pooled ? batch->bags : ids->elements, feature->dim};
-    const piece rows = rows_of(feature->pooled ? batch->own_bags : feature->own_ids, feature->dim);
-    input->ids = arrays_read(job, arrays, batch, &feature->ids, feature->own_ids);
-    input->id_count = feature->own_ids.count;
-    input->first_id = feature->own_ids.first;
-    input->id_type = ids->type == SHARDPLAN_TENSOR_I32 ? SHARDPLAN_INT32 : SHARDPLAN_INT64;
-    input->offsets = arrays_upload(job, arrays, feature->own_offsets,
-                                   (size_t)(batch->own_bags.count + 1) * sizeof(int64_t));
-    input->weights = arrays_read(job, arrays, batch, &feature->weights, feature->own_ids);
-    output->data = arrays_add_result(job, arrays, feature->name, "output", 2, shape, rows);
-    gradient->data = arrays_read(job, arrays, batch, &feature->grad, rows);
-    if (input->weights && batch->training)
-        gradient->weights_grad = arrays_add_result(job, arrays, feature->name, "weights_grad",
-                                                   ids->axes, ids->shape, feature->own_ids);
+    const size_t bags = (size_t)own->bags.count;
+    if (own->offsets) {
+        input->offsets = arrays_upload(job, arrays, own->offsets, (bags + 1) * sizeof(int64_t));
+    } else if (feature->bag_length > 0) {
+        input->bag_length = feature->bag_length;
+    } else { /* a bag_length of 0 would mean 1 */
+        int32_t *zeros = job_alloc(job, bags, sizeof *zeros);
+        input->lengths = arrays_upload(job, arrays, zeros, bags * sizeof *zeros);
+        input->offset_type = SHARDPLAN_INT32;
+        free(zeros);
+    }
 }
 
-static bool run_tables(tool_job *job, shardplan_step *step, batch_file *batch, step_arrays *arrays,
-                       const shardplan_call *call)
+static void prepare_feature(tool_job *job, const batch_file *batch, const batch_feature *feature,
+                            const share *own, step_arrays *arrays, shardplan_input *input,
+                            shardplan_matrix *output, shardplan_matrix *gradient)
 {
-    if (!batch_find_piece(job, batch))
+    const shardplan_tensor *ids = &feature->ids.about;
+    const bool is_narrow = ids->type == SHARDPLAN_TENSOR_I32;
+    const int64_t shape[] = {batch_output_rows(feature), feature->dim};
+    const piece rows =
+        rows_of(feature->pooling == SHARDPLAN_POOL_NONE ? own->ids : own->bags, feature->dim);
+    /* First, so that an output beyond all memory fails before any memory is touched. */
+    output->data = arrays_add_result(job, arrays, feature->name, "output", 2, shape, rows);
+    input->ids = arrays_read(job, arrays, batch, &feature->ids,
+                             is_narrow ? SHARDPLAN_TENSOR_I32 : SHARDPLAN_TENSOR_I64, own->ids);
+    input->id_count = own->ids.count;
+    input->first_id = own->ids.first;
+    input->id_type = is_narrow ? SHARDPLAN_INT32 : SHARDPLAN_INT64;
+    describe_bags(job, feature, own, arrays, input);
+    input->weights =
+        arrays_read(job, arrays, batch, &feature->weights, SHARDPLAN_TENSOR_F32, own->ids);
+    gradient->data = arrays_read(job, arrays, batch, &feature->grad, SHARDPLAN_TENSOR_F32, rows);
+    if (input->weights && batch->training)
+        gradient->weights_grad = arrays_add_result(job, arrays, feature->name, "weights_grad",
+                                                   ids->axes, ids->shape, own->ids);
+}
+
+static bool run_tables(tool_job *job, shardplan_step *step, const batch_file *batch,
+                       step_arrays *arrays, const shardplan_call *call)
+{
+    share *shares = shares_read(job, batch);
+    if (!shares)
         return false;
     const size_t count = batch->feature_count;
     shardplan_input *features = job_alloc(job, count, sizeof *features);
     shardplan_matrix *results = job_alloc(job, count, sizeof *results);
     shardplan_matrix *grads = job_alloc(job, count, sizeof *grads);
     for (size_t f = 0; features && results && grads && f < count; f++)
-        prepare_feature(job, batch, &batch->features[f], arrays, &features[f], &results[f],
-                        &grads[f]);
+        prepare_feature(job, batch, &batch->features[f], &shares[f], arrays, &features[f],
+                        &results[f], &grads[f]);
     const shardplan_inputs inputs = {.size = sizeof inputs,
-                                     .bags = batch->own_bags.count,
+                                     .bags = shares->bags.count,
                                      .features = features,
                                      .count = count,
                                      .element_size = sizeof *features,
-                                     .first_bag = batch->own_bags.first};
+                                     .first_bag = shares->bags.first};
     const shardplan_matrices outputs = {sizeof outputs, results, count, sizeof *results};
     const shardplan_matrices gradients = {sizeof gradients, grads, count, sizeof *grads};
     if (job_agree(job) && (shardplan_route(step, &inputs, call, &job->error) != SHARDPLAN_OK ||
@@ -70,6 +93,7 @@ static bool run_tables(tool_job *job, shardplan_step *step, batch_file *batch, s
                            (call->training && shardplan_backward(step, &gradients, call,
                                                                  &job->error) != SHARDPLAN_OK)))
         job->subject = batch->path;
+    shares_destroy(shares, count);
     free(features);
     free(results);
     free(grads);
@@ -85,9 +109,9 @@ static bool run_layers(tool_job *job, shardplan_dense *layers, const batch_file 
     own.count = shardplan_dense_samples(layers, in_shape[0], &own.first);
     const piece in = rows_of(own, in_shape[1]), out = rows_of(own, out_shape[1]);
     shardplan_dense_batch values = {.size = sizeof values, .samples = in_shape[0]}, grads = values;
-    values.input = arrays_read(job, arrays, batch, &batch->dense_input, in);
+    values.input = arrays_read(job, arrays, batch, &batch->dense_input, SHARDPLAN_TENSOR_F32, in);
     values.output = arrays_add_result(job, arrays, "dense", "output", 2, out_shape, out);
-    grads.output = arrays_read(job, arrays, batch, &batch->dense_grad, out);
+    grads.output = arrays_read(job, arrays, batch, &batch->dense_grad, SHARDPLAN_TENSOR_F32, out);
     if (call->training)
         grads.input = arrays_add_result(job, arrays, "dense", "input_grad", 2, in_shape, in);
     if (job_agree(job) &&
@@ -98,7 +122,7 @@ static bool run_layers(tool_job *job, shardplan_dense *layers, const batch_file 
     return !job->error;
 }
 
-bool model_run(tool_job *job, model_handles *model, batch_file *batch, step_arrays *arrays)
+bool model_run(tool_job *job, model_handles *model, const batch_file *batch, step_arrays *arrays)
 {
     const shardplan_call call = {.size = sizeof call, .training = batch->training};
     return (!model->tables || run_tables(job, model->tables, batch, arrays, &call)) &&

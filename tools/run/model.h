@@ -16,6 +16,6 @@ bool model_create(tool_job *job, model_handles *model);
 void model_destroy(model_handles *model);
 
 /* One step, which trains if the batch has gradients. Its results are added to `arrays`. */
-bool model_run(tool_job *job, model_handles *model, batch_file *batch, step_arrays *arrays);
+bool model_run(tool_job *job, model_handles *model, const batch_file *batch, step_arrays *arrays);
 
 #endif
