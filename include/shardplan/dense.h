@@ -47,7 +47,8 @@ shardplan_status shardplan_dense_forward(shardplan_dense *dense, const shardplan
                                          const shardplan_call *call, shardplan_error **error);
 /* Reads gradients->output, writes gradients->input unless it is NULL, and updates the layers, once
  * after a training forward. call->gradient_scale multiplies the layers' gradients and not the
- * input's, so one call serves the tables too. Collective. */
+ * input's, so one call serves the tables too; call->deferred is also as for them. It is refused if
+ * it needs weights that an update or a load has changed since the forward. Collective. */
 shardplan_status shardplan_dense_backward(shardplan_dense *dense,
                                           const shardplan_dense_batch *gradients,
                                           const shardplan_call *call, shardplan_error **error);

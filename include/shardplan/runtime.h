@@ -93,7 +93,7 @@ shardplan_status shardplan_runtime_create(const shardplan_plan *plan, shardplan_
 void shardplan_runtime_destroy(shardplan_runtime *runtime);
 
 /* Sets the rate of a table or dense layer, or of all with NULL. Every rank must do the same before
- * the next backward. */
+ * the next update. */
 shardplan_status shardplan_runtime_set_learning_rate(shardplan_runtime *runtime, const char *name,
                                                      double rate, shardplan_error **error);
 
@@ -118,14 +118,25 @@ typedef struct {
     int64_t row_stride;   /* in elements */
     float *state;         /* Adagrad's sum or Adam's exp_avg, else NULL */
     float *second_state;  /* Adam's exp_avg_sq, else NULL */
-    int64_t state_stride; /* 1 for row-wise Adagrad, which has one number per row */
+    int64_t state_stride; /* of `state`: 1 where it has one number per row */
     shardplan_dtype dtype;
+    int64_t second_state_stride;
+    const char *state_name, *second_state_name; /* as in a checkpoint, or NULL */
+    /* Shaped [rows], and equal in all shards of those rows; else [rows, columns]. */
+    bool state_per_row, second_state_per_row;
 } shardplan_local_shard;
 
 /* Empty shards are not counted. */
 size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime);
 shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_t index,
                                          shardplan_local_shard *out);
+
+/* The updates in which a table has taken part, which is Adam's t; -1 if there is no such table. */
+int64_t shardplan_runtime_step_count(const shardplan_runtime *runtime, size_t table);
+/* For a caller that restores a table by writing its shards. It counts as a load. Every rank must do
+ * the same. */
+shardplan_status shardplan_runtime_set_step_count(shardplan_runtime *runtime, size_t table,
+                                                  int64_t count, shardplan_error **error);
 
 /* Memory on the runtime's device, for callers without an allocator of their own. It belongs to the
  * caller and does not count against memory_per_rank. A copy has ended when it returns, and follows
@@ -153,24 +164,29 @@ typedef struct {
     shardplan_index_type id_type;
     shardplan_index_type offset_type; /* of offsets or lengths */
     int64_t first_id;                 /* where `ids` starts in the whole batch; only for messages */
+    int64_t bags, first_bag;          /* with has_bags, in place of those of shardplan_inputs */
+    bool has_bags;
+    /* The feature is left out of this step, by every rank. Its other fields, its output and its
+     * gradient are not read. */
+    bool absent;
 } shardplan_input;
 
 typedef struct {
     size_t size;
-    int64_t bags;                    /* on this rank, the same for each feature; may be 0 */
+    int64_t bags;                    /* on this rank, of each feature; may be 0 */
     const shardplan_input *features; /* in the plan's order */
     size_t count, element_size;
     int64_t first_bag; /* where this rank's bags start in the whole batch; only for messages */
 } shardplan_inputs;
 
 /* One feature's output or gradient: [bags, dim], or [ids, dim] for pooling none. With a stride,
- * features lie side by side in one matrix. */
+ * features lie side by side in one matrix. A frozen table's gradient may be NULL. */
 typedef struct {
     void *data;
     int64_t row_stride; /* in elements; 0: dim */
     /* Backward only: NULL, or receives the gradient of the input's weights, indexed as they are. */
     float *weights_grad;
-    shardplan_dtype dtype; /* SHARDPLAN_FP32 */
+    shardplan_dtype dtype; /* of `data`; the same on every rank */
 } shardplan_matrix;
 
 typedef struct {
@@ -183,10 +199,14 @@ typedef struct {
 typedef struct {
     size_t size;
     void *stream;          /* cudaStream_t that the call's work runs on */
-    double gradient_scale; /* backward: multiplies the tables' gradients; 0: 1 */
+    double gradient_scale; /* backward and update: each multiplies the gradients; 0: 1 */
     bool training;         /* route: a backward may follow the forward */
     bool has_gradient_scale;
     bool timing; /* time each stage; on cuda that waits for the device after each */
+    /* update: clips the scaled gradients as clip_grad_norm_() does, and fails if their norm is not
+     * finite; 0: no clipping */
+    double max_grad_norm;
+    bool deferred; /* backward: keep the gradients for shardplan_runtime_update() */
 } shardplan_call;
 
 /* Collective. */
@@ -195,15 +215,29 @@ shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_ste
 void shardplan_step_destroy(shardplan_step *step);
 
 /* Checks the ids and sends them to their owners. Collective. The inputs may be reused once its work
- * has run. It is the only call that waits for the device. */
+ * has run. It waits for the device, as otherwise only a norm does. */
 shardplan_status shardplan_route(shardplan_step *step, const shardplan_inputs *inputs,
                                  const shardplan_call *call, shardplan_error **error);
 /* Looks up the routed ids. Collective. */
 shardplan_status shardplan_forward(shardplan_step *step, const shardplan_matrices *outputs,
                                    const shardplan_call *call, shardplan_error **error);
-/* Updates the tables, once after a training forward. Collective. */
+/* Once after a training forward. Updates the tables, with any gradients that they have kept; or,
+ * with call->deferred, keeps a copy of these too. A weights_grad is refused if an update or a load
+ * has changed its table since the forward. Collective. */
 shardplan_status shardplan_backward(shardplan_step *step, const shardplan_matrices *gradients,
                                     const shardplan_call *call, shardplan_error **error);
+
+/* Applies all kept gradients, of tables and dense layers, as one step. Without any it does nothing.
+ * After a failure they are still kept. Collective. */
+shardplan_status shardplan_runtime_update(shardplan_runtime *runtime, const shardplan_call *call,
+                                          shardplan_error **error);
+/* The 2-norm of all kept gradients, once summed by row. It is the same on every rank, and may be
+ * infinite or NaN. Of `call` it reads the stream. Collective. */
+shardplan_status shardplan_runtime_gradient_norm(shardplan_runtime *runtime,
+                                                 const shardplan_call *call, double *norm,
+                                                 shardplan_error **error);
+/* Forgets the kept gradients. Every rank must do the same before its next backward or update. */
+void shardplan_runtime_drop_gradients(shardplan_runtime *runtime);
 
 /* The rows of a feature's output for the routed batch, or -1 if there is none. */
 int64_t shardplan_step_output_rows(const shardplan_step *step, size_t feature);
