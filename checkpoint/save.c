@@ -90,7 +90,8 @@ static shardplan_status prepare(saver *out, const shardplan_checkpoint_options *
                            : sp_out_of_memory(&local, "a checkpoint's header");
     }
     out->shared.partial_path = out->options.partial_path;
-    status = sp_shared_open(&out->shared, &out->manifest.header, out->call, status, local, error);
+    status =
+        sp_shared_file_open(&out->shared, &out->manifest.header, out->call, status, local, error);
     return status == SHARDPLAN_OK ? sp_transfer_create(&out->transfer, out->runtime,
                                                        &out->manifest.contents, true, error)
                                   : status;
@@ -100,9 +101,9 @@ static void write_block(saver *out, size_t tensor, const sp_blocks *at, const vo
 {
     const sp_tensors_header *header = &out->manifest.header;
     out->sums[tensor] += sp_block_sum(at, data);
-    sp_shared_write(&out->shared,
-                    (int64_t)header->bytes.length + header->tensors[tensor].begin + at->offset,
-                    data, at->bytes);
+    sp_shared_file_write(&out->shared,
+                         (int64_t)header->bytes.length + header->tensors[tensor].begin + at->offset,
+                         data, at->bytes);
 }
 
 static bool comes_before(ruin a, ruin b)
@@ -180,7 +181,7 @@ static shardplan_status write_checksums(saver *out, shardplan_error **error)
     for (size_t i = 0; i < header->count; i++)
         out->manifest.checksums[i] = sp_format_checksum(out->sums[i]);
     shared->status = sp_lay_out_header(header, shared->path, &shared->faults);
-    sp_shared_write(shared, 0, header->bytes.data, (int64_t)header->bytes.length);
+    sp_shared_file_write(shared, 0, header->bytes.data, (int64_t)header->bytes.length);
     return SHARDPLAN_OK;
 }
 
@@ -222,7 +223,7 @@ static shardplan_status write_file(saver *out, shardplan_error **error)
     if (status == SHARDPLAN_OK)
         status = judge_ruin(out, &warning, error);
     if (status == SHARDPLAN_OK)
-        status = sp_shared_commit(&out->shared, error);
+        status = sp_shared_file_commit(&out->shared, error);
     sp_error_move(status == SHARDPLAN_OK ? out->options.warnings : NULL, warning);
     return status;
 }
@@ -242,7 +243,7 @@ static shardplan_status save(shardplan_runtime *runtime, const char *call, const
     if (status == SHARDPLAN_OK && writes && out.sums)
         status = write_file(&out, error);
     sp_transfer_destroy(&out.transfer);
-    sp_shared_close(&out.shared);
+    sp_shared_file_close(&out.shared);
     sp_manifest_destroy(&out.manifest);
     shardplan_tensors_close(out.older);
     free(out.sums);

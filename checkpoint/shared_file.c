@@ -150,9 +150,9 @@ static shardplan_status write_header(const sp_shared_file *shared, const sp_tens
                : sp_cannot_write(shared->path, error);
 }
 
-shardplan_status sp_shared_open(sp_shared_file *shared, const sp_tensors_header *header,
-                                const char *call, shardplan_status status, shardplan_error *local,
-                                shardplan_error **error)
+shardplan_status sp_shared_file_open(sp_shared_file *shared, const sp_tensors_header *header,
+                                     const char *call, shardplan_status status,
+                                     shardplan_error *local, shardplan_error **error)
 {
     sp_intent intent = {.call = call,
                         .mismatch = "they must write the same path, tensors and metadata"};
@@ -174,7 +174,7 @@ shardplan_status sp_shared_open(sp_shared_file *shared, const sp_tensors_header 
     return sp_comm_agree(shared->comm, &intent, status, local, error);
 }
 
-void sp_shared_write(sp_shared_file *shared, int64_t offset, const void *data, int64_t bytes)
+void sp_shared_file_write(sp_shared_file *shared, int64_t offset, const void *data, int64_t bytes)
 {
     sp_range *unsent = &shared->unsent;
     if (shared->status != SHARDPLAN_OK)
@@ -192,7 +192,7 @@ void sp_shared_write(sp_shared_file *shared, int64_t offset, const void *data, i
     unsent->size += bytes;
 }
 
-shardplan_status sp_shared_commit(sp_shared_file *shared, shardplan_error **error)
+shardplan_status sp_shared_file_commit(sp_shared_file *shared, shardplan_error **error)
 {
     const sp_intent intent = {.call = "shardplan_writer_commit"};
     shardplan_error *local = shared->faults;
@@ -212,7 +212,7 @@ shardplan_status sp_shared_commit(sp_shared_file *shared, shardplan_error **erro
     return sp_comm_agree(shared->comm, &intent, status, local, error);
 }
 
-void sp_shared_close(sp_shared_file *shared)
+void sp_shared_file_close(sp_shared_file *shared)
 {
     if (!shared->is_open)
         return;

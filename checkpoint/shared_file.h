@@ -22,15 +22,15 @@ typedef struct {
 
 /* Reserves the space and writes the header, which ranks compare, as they do the path. Collective.
  * `status` and `local` are this rank's outcome so far, as for sp_comm_agree(). Whatever the
- * outcome, end with sp_shared_close(). */
-shardplan_status sp_shared_open(sp_shared_file *shared, const sp_tensors_header *header,
-                                const char *call, shardplan_status status, shardplan_error *local,
-                                shardplan_error **error);
+ * outcome, end with sp_shared_file_close(). */
+shardplan_status sp_shared_file_open(sp_shared_file *shared, const sp_tensors_header *header,
+                                     const char *call, shardplan_status status,
+                                     shardplan_error *local, shardplan_error **error);
 /* Not collective: a failure is kept for the commit. */
-void sp_shared_write(sp_shared_file *shared, int64_t offset, const void *data, int64_t bytes);
+void sp_shared_file_write(sp_shared_file *shared, int64_t offset, const void *data, int64_t bytes);
 /* Collective. */
-shardplan_status sp_shared_commit(sp_shared_file *shared, shardplan_error **error);
+shardplan_status sp_shared_file_commit(sp_shared_file *shared, shardplan_error **error);
 /* Discards a file that was not committed. */
-void sp_shared_close(sp_shared_file *shared);
+void sp_shared_file_close(sp_shared_file *shared);
 
 #endif

@@ -79,7 +79,7 @@ shardplan_status shardplan_writer_create(shardplan_comm *comm, const char *path,
     writer->shared.comm = comm;
     shardplan_status status =
         made ? lay_out(writer, path, contents, &local) : sp_out_of_memory(&local, "a writer");
-    status = sp_shared_open(&writer->shared, &writer->header, __func__, status, local, error);
+    status = sp_shared_file_open(&writer->shared, &writer->header, __func__, status, local, error);
     *out = status == SHARDPLAN_OK ? made : NULL;
     if (!*out)
         shardplan_writer_destroy(made);
@@ -114,8 +114,9 @@ shardplan_status shardplan_writer_write(shardplan_writer *writer, size_t index, 
         return shared->status;
     const sp_tensor_entry *tensor = &writer->header.tensors[index];
     const int64_t bytes = (int64_t)sp_tensor_type_of(tensor->type)->bytes;
-    sp_shared_write(shared, (int64_t)writer->header.bytes.length + tensor->begin + first * bytes,
-                    data, count * bytes);
+    sp_shared_file_write(shared,
+                         (int64_t)writer->header.bytes.length + tensor->begin + first * bytes, data,
+                         count * bytes);
     return shared->status;
 }
 
@@ -125,14 +126,14 @@ shardplan_status shardplan_writer_commit(shardplan_writer *writer, shardplan_err
         writer->shared.status = sp_fail(&writer->shared.faults, SHARDPLAN_INVALID,
                                         "%s: a writer commits only once", writer->path);
     writer->ended = true;
-    return sp_shared_commit(&writer->shared, error);
+    return sp_shared_file_commit(&writer->shared, error);
 }
 
 void shardplan_writer_destroy(shardplan_writer *writer)
 {
     if (!writer)
         return;
-    sp_shared_close(&writer->shared);
+    sp_shared_file_close(&writer->shared);
     free(writer->header.tensors);
     free(writer->header.metadata);
     free(writer->header.bytes.data);
