@@ -13,6 +13,7 @@ enum { MOST_MISMATCHES = 10 };
 
 typedef struct {
     shardplan_runtime *runtime;
+    const char *call;
     const shardplan_weights *weights;
     shardplan_checkpoint_options options;
     sp_match match;
@@ -24,7 +25,7 @@ typedef struct {
 static shardplan_status agree(const loader *in, uint64_t detail, shardplan_status status,
                               shardplan_error **local, shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_checkpoint_load",
+    const sp_intent intent = {.call = in->call,
                               .detail = detail,
                               .mismatch = "they must load the same files, with the same options"};
     shardplan_error *faults = *local;
@@ -146,11 +147,12 @@ static shardplan_status read_files(loader *in, shardplan_error **error)
 }
 
 /* `opened` and `local` are the outcome of opening the weights on this rank. */
-static shardplan_status load(shardplan_runtime *runtime, const shardplan_weights *weights,
+static shardplan_status load(shardplan_runtime *runtime, const char *call,
+                             const shardplan_weights *weights,
                              const shardplan_checkpoint_options *options, shardplan_status opened,
                              shardplan_error *local, shardplan_error **error)
 {
-    loader in = {.runtime = runtime, .weights = weights};
+    loader in = {.runtime = runtime, .call = call, .weights = weights};
     shardplan_status status = opened;
     if (status == SHARDPLAN_OK)
         status = sp_read_sized(&in.options, sizeof in.options, options,
@@ -187,7 +189,7 @@ shardplan_status shardplan_checkpoint_load_weights(shardplan_runtime *runtime,
     shardplan_error *local = NULL;
     if (!weights)
         status = sp_fail(&local, SHARDPLAN_INVALID, "%s: the weights are NULL", __func__);
-    return load(runtime, weights, options, status, local, error);
+    return load(runtime, __func__, weights, options, status, local, error);
 }
 
 shardplan_status shardplan_checkpoint_load(shardplan_runtime *runtime, const char *path,
@@ -200,7 +202,7 @@ shardplan_status shardplan_checkpoint_load(shardplan_runtime *runtime, const cha
     shardplan_weights *weights;
     shardplan_error *local = NULL;
     status = shardplan_weights_open(&path, 1, &weights, &local);
-    status = load(runtime, weights, options, status, local, error);
+    status = load(runtime, __func__, weights, options, status, local, error);
     shardplan_weights_close(weights);
     return status;
 }

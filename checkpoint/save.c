@@ -223,7 +223,7 @@ static shardplan_status write_file(saver *out, shardplan_error **error)
     if (status == SHARDPLAN_OK)
         status = judge_ruin(out, &warning, error);
     if (status == SHARDPLAN_OK)
-        status = sp_shared_file_commit(&out->shared, error);
+        status = sp_shared_file_commit(&out->shared, out->call, error);
     sp_error_move(status == SHARDPLAN_OK ? out->options.warnings : NULL, warning);
     return status;
 }

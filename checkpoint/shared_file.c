@@ -167,6 +167,7 @@ shardplan_status sp_shared_file_open(sp_shared_file *shared, const sp_tensors_he
     status = sp_comm_agree(shared->comm, &intent, status, local, error);
     if (status != SHARDPLAN_OK)
         return status;
+    shared->number = sp_comm_number(shared->comm);
     local = NULL;
     status = join_file(shared, &local);
     if (status == SHARDPLAN_OK && is_first)
@@ -192,9 +193,10 @@ void sp_shared_file_write(sp_shared_file *shared, int64_t offset, const void *da
     unsent->size += bytes;
 }
 
-shardplan_status sp_shared_file_commit(sp_shared_file *shared, shardplan_error **error)
+shardplan_status sp_shared_file_commit(sp_shared_file *shared, const char *call,
+                                       shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_writer_commit"};
+    const sp_intent intent = {.call = call, .object = shared->number};
     shardplan_error *local = shared->faults;
     shardplan_status status = shared->status;
     shared->faults = NULL;

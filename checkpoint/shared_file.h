@@ -14,6 +14,7 @@ typedef struct {
     const char *path;
     char *partial_path;  /* as in shardplan_contents */
     sp_atomic_file file; /* rank 0's; the others have only a descriptor */
+    uint64_t number;     /* see sp_comm_number() */
     bool is_open;
     sp_range unsent;         /* written, but not yet sent on to the disk */
     shardplan_status status; /* of the writes so far */
@@ -29,7 +30,8 @@ shardplan_status sp_shared_file_open(sp_shared_file *shared, const sp_tensors_he
 /* Not collective: a failure is kept for the commit. */
 void sp_shared_file_write(sp_shared_file *shared, int64_t offset, const void *data, int64_t bytes);
 /* Collective. */
-shardplan_status sp_shared_file_commit(sp_shared_file *shared, shardplan_error **error);
+shardplan_status sp_shared_file_commit(sp_shared_file *shared, const char *call,
+                                       shardplan_error **error);
 /* Discards a file that was not committed. */
 void sp_shared_file_close(sp_shared_file *shared);
 

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "checkpoint/shared_file.h"
+#include "exchange/comm.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -10,7 +11,7 @@
 struct shardplan_writer {
     char *path;
     sp_tensors_header header; /* whose names, shapes and metadata are the caller's, and gone */
-    sp_shared_file shared;
+    sp_shared_file shared;    /* whose comm it holds */
     bool ended;
 };
 
@@ -76,7 +77,7 @@ shardplan_status shardplan_writer_create(shardplan_comm *comm, const char *path,
     shardplan_error *local = NULL;
     shardplan_writer *made = SP_NEW(shardplan_writer, 1), stand_in = {0};
     shardplan_writer *writer = made ? made : &stand_in; /* which tells the others */
-    writer->shared.comm = comm;
+    writer->shared.comm = made ? sp_comm_hold(comm) : comm;
     shardplan_status status =
         made ? lay_out(writer, path, contents, &local) : sp_out_of_memory(&local, "a writer");
     status = sp_shared_file_open(&writer->shared, &writer->header, __func__, status, local, error);
@@ -105,9 +106,9 @@ static shardplan_status check_range(const shardplan_writer *writer, size_t index
 shardplan_status shardplan_writer_write(shardplan_writer *writer, size_t index, int64_t first,
                                         int64_t count, const void *data)
 {
-    sp_shared_file *shared = &writer->shared;
-    if (writer->ended)
+    if (!writer || writer->ended)
         return SHARDPLAN_INVALID;
+    sp_shared_file *shared = &writer->shared;
     if (shared->status == SHARDPLAN_OK)
         shared->status = check_range(writer, index, first, count, &shared->faults);
     if (shared->status != SHARDPLAN_OK)
@@ -122,11 +123,13 @@ shardplan_status shardplan_writer_write(shardplan_writer *writer, size_t index, 
 
 shardplan_status shardplan_writer_commit(shardplan_writer *writer, shardplan_error **error)
 {
+    if (!writer)
+        return sp_fail(error, SHARDPLAN_INVALID, "%s: the handle is NULL", __func__);
     if (writer->ended)
         writer->shared.status = sp_fail(&writer->shared.faults, SHARDPLAN_INVALID,
                                         "%s: a writer commits only once", writer->path);
     writer->ended = true;
-    return sp_shared_file_commit(&writer->shared, error);
+    return sp_shared_file_commit(&writer->shared, __func__, error);
 }
 
 void shardplan_writer_destroy(shardplan_writer *writer)
@@ -134,6 +137,8 @@ void shardplan_writer_destroy(shardplan_writer *writer)
     if (!writer)
         return;
     sp_shared_file_close(&writer->shared);
+    sp_comm_note_destroyed(writer->shared.comm, writer->shared.number);
+    sp_comm_release(writer->shared.comm);
     free(writer->header.tensors);
     free(writer->header.metadata);
     free(writer->header.bytes.data);

@@ -28,9 +28,9 @@ typedef struct {
     char *partial_path;
 } shardplan_contents;
 
-/* Starts the file. Collective, with the same path and contents on every
- * rank; both are copied. `comm` must outlive *out. NULL contents are none, so creating and
- * destroying a writer tells whether a path can be written. On failure *out is NULL. */
+/* Starts the file. Collective, with the same path and contents on every rank; both are copied.
+ * `comm` may be destroyed before *out. NULL contents are none, so creating and destroying a writer
+ * tells whether a path can be written. On failure *out is NULL. */
 shardplan_status shardplan_writer_create(shardplan_comm *comm, const char *path,
                                          const shardplan_contents *contents, shardplan_writer **out,
                                          shardplan_error **error);

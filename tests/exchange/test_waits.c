@@ -7,6 +7,7 @@
 #include <shardplan/writer.h>
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,11 +17,19 @@ typedef struct {
     shardplan_comm *comm;
     shardplan_runtime *runtimes[2];
     shardplan_step *steps[2];
+    shardplan_writer *writers[2];
+    char path[SHARDPLAN_PATH_BYTES]; /* of the weights */
+    shardplan_weights *weights;
     shardplan_input empty[MOST_FEATURES];
     shardplan_matrix none[MOST_FEATURES];
     shardplan_inputs inputs;
     shardplan_matrices matrices;
 } job;
+
+static shardplan_status start_writer(job *j, shardplan_writer **writer)
+{
+    return shardplan_writer_create(j->comm, "/dev/null", NULL, writer, &error);
+}
 
 static void start(job *j, bool shares_memory)
 {
@@ -36,6 +45,7 @@ static void start(job *j, bool shares_memory)
     for (int i = 0; i < 2; i++) {
         assert_ok(shardplan_runtime_create(plan, j->comm, NULL, &j->runtimes[i], &error), &error);
         assert_ok(shardplan_step_create(j->runtimes[i], &j->steps[i], &error), &error);
+        assert_ok(start_writer(j, &j->writers[i]), &error);
     }
     shardplan_plan_destroy(plan);
 }
@@ -43,9 +53,11 @@ static void start(job *j, bool shares_memory)
 /* In an order that each rank picks for itself. */
 static void end(job *j, int order)
 {
-    for (int i = 0; i < 5; i++) {
-        const int which = (order + i * (order % 4 + 1)) % 5;
-        if (which == 4)
+    for (int i = 0; i < 7; i++) {
+        const int which = (order + i * (order % 6 + 1)) % 7;
+        if (which > 4)
+            shardplan_writer_destroy(j->writers[which - 5]);
+        else if (which == 4)
             shardplan_comm_destroy(j->comm);
         else if (which < 2)
             shardplan_runtime_destroy(j->runtimes[which]);
@@ -59,12 +71,21 @@ static shardplan_status route(job *j, int step)
     return shardplan_route(j->steps[step], &j->inputs, &training_call, &error);
 }
 
-static const char *const calls[] = {"shardplan_route",           "shardplan_forward",
-                                    "shardplan_backward",        "shardplan_step_create",
-                                    "shardplan_comm_agree",      "shardplan_comm_all_gather",
-                                    "shardplan_checkpoint_save", "shardplan_writer_create"};
+static const char *const calls[] = {"shardplan_route",
+                                    "shardplan_forward",
+                                    "shardplan_backward",
+                                    "shardplan_step_create",
+                                    "shardplan_comm_agree",
+                                    "shardplan_comm_all_gather",
+                                    "shardplan_checkpoint_save",
+                                    "shardplan_checkpoint_check_save",
+                                    "shardplan_checkpoint_load",
+                                    "shardplan_checkpoint_load_weights",
+                                    "shardplan_comm_compare_file",
+                                    "shardplan_writer_create",
+                                    "shardplan_writer_commit"};
 
-static shardplan_status make_call(job *j, size_t call, const char *path)
+static shardplan_status make_call(job *j, size_t call)
 {
     shardplan_step *step;
     shardplan_writer *writer;
@@ -83,9 +104,19 @@ static shardplan_status make_call(job *j, size_t call, const char *path)
     case 5:
         return shardplan_comm_all_gather(j->comm, "", all, 1, &error);
     case 6:
-        return shardplan_checkpoint_save(j->runtimes[0], path, NULL, &error);
+        return shardplan_checkpoint_save(j->runtimes[0], "unused", NULL, &error);
+    case 7:
+        return shardplan_checkpoint_check_save(j->runtimes[0], "unused", NULL, &error);
+    case 8:
+        return shardplan_checkpoint_load(j->runtimes[0], j->path, NULL, &error);
+    case 9:
+        return shardplan_checkpoint_load_weights(j->runtimes[0], j->weights, NULL, &error);
+    case 10:
+        return shardplan_comm_compare_file(j->comm, shardplan_weights_file(j->weights, 0), &error);
+    case 11:
+        return start_writer(j, &writer);
     default:
-        return shardplan_writer_create(j->comm, path, NULL, &writer, &error);
+        return shardplan_writer_commit(j->writers[0], &error);
     }
 }
 
@@ -94,18 +125,27 @@ static void any_two_calls_that_differ_are_named(void **state)
     (void)state;
     for (int shares_memory = 0; shares_memory < 2; shares_memory++) {
         job j;
+        const char *path = j.path;
         start(&j, shares_memory);
+        (void)snprintf(j.path, sizeof j.path, "%s/tests/checkpoint/version1.safetensors",
+                       getenv("SOURCE_DIR"));
+        assert_ok(shardplan_weights_open(&path, 1, &j.weights, &error), &error);
         for (size_t pair = 0; pair < SP_COUNT(calls) * SP_COUNT(calls); pair++) {
             const size_t first = pair / SP_COUNT(calls), other = pair % SP_COUNT(calls);
             if (first == other)
                 continue;
             assert_ok(route(&j, 0), &error);
             if (first == 2 || other == 2)
-                assert_ok(make_call(&j, 1, NULL), &error);
-            const shardplan_status status = make_call(&j, sp_test_rank() ? other : first, "unused");
+                assert_ok(make_call(&j, 1), &error);
+            const shardplan_status status = make_call(&j, sp_test_rank() ? other : first);
             assert_non_null(strstr(shardplan_error_message(error), calls[first]));
             assert_refused(status, &error, SHARDPLAN_INVALID, calls[other]);
+            shardplan_writer_destroy(j.writers[0]); /* as it commits only once */
+            assert_ok(start_writer(&j, &j.writers[0]), &error);
         }
+        shardplan_weights_close(j.weights);
+        assert_refused(shardplan_writer_commit(j.writers[sp_test_rank() == 1], &error), &error,
+                       SHARDPLAN_INVALID, "another");
         assert_refused(route(&j, sp_test_rank() == 1), &error, SHARDPLAN_INVALID, "another");
         assert_ok(route(&j, 1), &error);
         end(&j, 0);
@@ -123,7 +163,7 @@ static void objects_go_in_any_order(void **state)
     }
 }
 
-static void a_runtime_outlives_its_communicator_but_a_step_not_its_runtime(void **state)
+static void objects_outlive_their_communicator_but_a_step_not_its_runtime(void **state)
 {
     (void)state;
     job j;
@@ -133,6 +173,7 @@ static void a_runtime_outlives_its_communicator_but_a_step_not_its_runtime(void 
     j.comm = NULL;
     j.runtimes[1] = NULL;
     assert_ok(route(&j, 0), &error);
+    assert_ok(shardplan_writer_commit(j.writers[0], &error), &error);
     assert_fails(route(&j, 1), &error, SHARDPLAN_INVALID, "destroyed");
     end(&j, 0);
 }
@@ -140,12 +181,18 @@ static void a_runtime_outlives_its_communicator_but_a_step_not_its_runtime(void 
 static void a_wait_on_what_another_has_destroyed_ends(void **state)
 {
     (void)state;
-    for (int whole_runtime = 0; whole_runtime < 2; whole_runtime++) {
+    enum { STEP, RUNTIME, WRITER };
+    for (int gone = STEP; gone <= WRITER; gone++) {
         job j;
         start(&j, true);
         if (sp_test_rank() > 0) {
-            assert_fails(route(&j, 0), &error, SHARDPLAN_TRANSPORT_ERROR, "has destroyed");
-        } else if (whole_runtime) {
+            assert_fails(gone == WRITER ? shardplan_writer_commit(j.writers[0], &error)
+                                        : route(&j, 0),
+                         &error, SHARDPLAN_TRANSPORT_ERROR, "has destroyed");
+        } else if (gone == WRITER) {
+            shardplan_writer_destroy(j.writers[0]);
+            j.writers[0] = NULL;
+        } else if (gone == RUNTIME) {
             shardplan_runtime_destroy(j.runtimes[0]);
             j.runtimes[0] = NULL;
         } else {
@@ -165,7 +212,7 @@ static void a_silent_rank_ends_in_a_time_out(void **state)
         start(&j, shares_memory);
         assert_ok(shardplan_comm_set_timeout(j.comm, 0.05, &error), &error);
         if (sp_test_rank() > 0) {
-            assert_fails(make_call(&j, 4, NULL), &error, SHARDPLAN_TRANSPORT_ERROR, "timed out");
+            assert_fails(make_call(&j, 4), &error, SHARDPLAN_TRANSPORT_ERROR, "timed out");
             assert_fails(route(&j, 0), &error, SHARDPLAN_TRANSPORT_ERROR, "timed out");
         }
         (void)sp_on_any_rank(false);
@@ -222,7 +269,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_two_calls_that_differ_are_named),
         cmocka_unit_test(objects_go_in_any_order),
-        cmocka_unit_test(a_runtime_outlives_its_communicator_but_a_step_not_its_runtime),
+        cmocka_unit_test(objects_outlive_their_communicator_but_a_step_not_its_runtime),
         cmocka_unit_test(a_wait_on_what_another_has_destroyed_ends),
         cmocka_unit_test(a_silent_rank_ends_in_a_time_out),
         cmocka_unit_test(two_threads_use_mpi_at_once),
