@@ -7,6 +7,7 @@
 #include "checkpoint/one_version.h"
 #include "checkpoint/transfer.h"
 #include "exchange/agree.h"
+#include "runtime/optimizer.h"
 #include "runtime/shards.h"
 
 enum { MOST_MISMATCHES = 10 };
@@ -91,7 +92,7 @@ static shardplan_status start_afresh(const loader *in, shardplan_error **error)
             lacks_rows |= contents->tensors[i].rows < contents->tensors[i].shape[0];
         if (lacks_rows)
             status = sp_shards_reset(in->runtime, p, weights->rows < weights->shape[0], error);
-        in->runtime->states[p].steps = in->match.steps[p];
+        sp_set_steps(in->runtime, p, in->match.steps[p]);
     }
     return status;
 }

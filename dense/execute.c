@@ -1,6 +1,7 @@
 /* Runs a schedule, one instruction after another. A value's tensor.data is where it lies. */
 #include "dense/mesh.h"
 #include "planner/spmd/moves.h"
+#include "runtime/layer_gradients.h"
 #include "runtime/shards.h"
 
 typedef struct {
@@ -10,7 +11,7 @@ typedef struct {
     sp_queue *queue;
     const sp_binding *bindings;
     float *scratch;
-    double gradient_scale;
+    const shardplan_call *call;
 } executor;
 
 static float *data_of(const executor *run, int value)
@@ -102,31 +103,9 @@ static void sweep(const executor *run, const sp_instruction *at)
         (at->action == SP_MAP ? kernels->map : kernels->fold)(run->queue, &job);
 }
 
-static size_t parameter_in(const shardplan_runtime *runtime, int slot)
+static size_t parameter_in(const executor *run, const sp_value *value)
 {
-    return runtime->plan->table_count + (size_t)(slot - SP_PARAMETERS);
-}
-
-/* A rank has one shard of a layer's parameter, or none if that would be empty. */
-static const sp_stored_shard *shard_in(const shardplan_runtime *runtime, int slot)
-{
-    const sp_parameter_state *state = &runtime->states[parameter_in(runtime, slot)];
-    return state->shard_count ? &runtime->shards[state->first_shard] : NULL;
-}
-
-static void update(const executor *run, const sp_instruction *at)
-{
-    shardplan_runtime *runtime = run->mesh->runtime;
-    const int slot = run->schedule->values[at->in[0]].slot;
-    const size_t parameter = parameter_in(runtime, slot);
-    const sp_stored_shard *shard = shard_in(runtime, slot);
-    if (shard) {
-        const sp_dense_update job = {.cell = sp_shard_cell(runtime, shard, 0, shard->rows.size),
-                                     .rule = sp_next_rule(runtime, parameter, run->gradient_scale),
-                                     .gradient = data_of(run, at->in[1])};
-        runtime->device->ops->update_dense(run->queue, &job, 1);
-    }
-    runtime->states[parameter].steps++;
+    return run->mesh->runtime->plan->table_count + (size_t)(value->slot - SP_PARAMETERS);
 }
 
 static int64_t stride_of(const executor *run, int value)
@@ -263,7 +242,9 @@ static shardplan_status execute(const executor *run, const sp_instruction *at,
         sweep(run, at);
         break;
     case SP_UPDATE:
-        update(run, at);
+        sp_take_layer_gradient(run->mesh->runtime, run->queue,
+                               parameter_in(run, &run->schedule->values[at->in[0]]),
+                               data_of(run, at->in[1]), run->call);
         break;
     case SP_NOTHING:
     case SP_COPY:
@@ -299,7 +280,8 @@ static void bind_slots(const executor *run)
         if (value->slot < SP_PARAMETERS) {
             value->tensor.data = run->bindings[value->slot].data;
         } else {
-            const sp_stored_shard *shard = shard_in(run->mesh->runtime, value->slot);
+            const sp_stored_shard *shard =
+                sp_layer_shard(run->mesh->runtime, parameter_in(run, value));
             value->tensor.data = shard ? shard->weights : NULL;
         }
         if (!value->tensor.data)
@@ -310,14 +292,13 @@ static void bind_slots(const executor *run)
 shardplan_status sp_mesh_run(shardplan_mesh *mesh, const sp_binding *bindings, bool backward,
                              const shardplan_call *call, shardplan_error **error)
 {
-    const bool scaled = call->gradient_scale != 0 || call->has_gradient_scale;
     const executor run = {.mesh = mesh,
                           .schedule = &mesh->schedule,
                           .position = &mesh->position,
                           .queue = mesh->link.queue,
                           .bindings = bindings,
                           .scratch = (float *)mesh->memory.data + mesh->schedule.scratch_offset,
-                          .gradient_scale = scaled ? call->gradient_scale : 1};
+                          .call = call};
     const sp_device_ops *device = mesh->runtime->device->ops;
     shardplan_status status = SHARDPLAN_OK;
     bind_slots(&run);

@@ -1,12 +1,12 @@
 /* The public calls on a plan's layers. */
 #include "base/alloc.h"
-#include "base/random.h"
 #include "base/sized.h"
 #include "dense/mesh.h"
 #include "planner/spmd/lower.h"
+#include "runtime/layer_gradients.h"
 
 #include <inttypes.h>
-#include <math.h>
+#include <string.h>
 
 struct shardplan_dense {
     shardplan_mesh *mesh;
@@ -16,6 +16,7 @@ struct shardplan_dense {
     bool may_train;
     bool prepared;        /* the mesh's schedule is for that form and those slots */
     bool awaits_backward; /* the same on every rank */
+    uint64_t forward_at;  /* by the runtime's clock */
 };
 
 shardplan_status shardplan_dense_create(shardplan_runtime *runtime,
@@ -175,9 +176,11 @@ static shardplan_status prepare_forward(shardplan_dense *dense, request *ours,
     return status;
 }
 
-static shardplan_status check_backward(const shardplan_dense *dense, const request *ours,
+static shardplan_status check_backward(const shardplan_dense *dense, request *ours,
                                        shardplan_error **error)
 {
+    shardplan_runtime *runtime = dense->mesh->runtime;
+    const sp_range parameters = sp_layer_parameters(runtime);
     const char *name = ours->intent.call;
     if (!dense->awaits_backward)
         return sp_fail(error, SHARDPLAN_INVALID,
@@ -189,22 +192,21 @@ static shardplan_status check_backward(const shardplan_dense *dense, const reque
     if (ours->batch.input && !dense->form.input_grad)
         return sp_fail(error, SHARDPLAN_INVALID, "%s: input must be NULL, as no_input_grad is set",
                        name);
-    if (!isfinite(ours->call.gradient_scale))
+    ours->intent.detail = sp_check_backward(runtime, name, &ours->call, parameters, error);
+    /* Layers change together. Without the input's gradient, a first layer's weights are not read.
+     */
+    const sp_parameter *first = &runtime->parameters[parameters.offset];
+    if (!*error && parameters.size > 0 &&
+        runtime->states[parameters.offset].changed_at > dense->forward_at &&
+        (ours->batch.input || strcmp(first->owner, first[parameters.size - 1].owner) != 0))
         return sp_fail(error, SHARDPLAN_INVALID,
-                       "%s: gradient_scale is %g; allowed: a finite number", name,
-                       ours->call.gradient_scale);
-    return SHARDPLAN_OK;
-}
-
-/* Copies of a parameter stay equal only if all ranks update it by the same rule. */
-static uint64_t hash_update(const shardplan_runtime *runtime, const shardplan_call *call)
-{
-    const double scale =
-        call->gradient_scale != 0 || call->has_gradient_scale ? call->gradient_scale : 1;
-    uint64_t hash = sp_hash(0, &scale, sizeof scale);
-    for (size_t p = runtime->plan->table_count; p < runtime->parameter_count; p++)
-        hash = sp_hash(hash, &runtime->states[p].learning_rate, sizeof(double));
-    return hash;
+                       "%s needs the layers' weights, but an update or a load has changed them "
+                       "since its forward; with several batches in flight, set call.deferred and "
+                       "update after the last",
+                       name);
+    if (!*error && ours->call.deferred)
+        return sp_reserve_layer_gradients(runtime, error);
+    return shardplan_error_status(*error);
 }
 
 static shardplan_status serve(shardplan_dense *dense, request *ours,
@@ -217,10 +219,10 @@ static shardplan_status serve(shardplan_dense *dense, request *ours,
     shardplan_error *local = NULL;
     status = read_request(dense, ours, batch, call, &local);
     if (ours->backward) {
-        ours->intent.detail = hash_update(dense->mesh->runtime, &ours->call);
         status = status == SHARDPLAN_OK ? check_backward(dense, ours, &local) : status;
     } else {
         dense->awaits_backward = false;
+        dense->forward_at = dense->mesh->runtime->clock;
         status = status == SHARDPLAN_OK ? prepare_forward(dense, ours, &local) : status;
     }
     status = sp_mesh_agree(dense->mesh, ours->intent, status, local, error);
@@ -243,9 +245,9 @@ shardplan_status shardplan_dense_backward(shardplan_dense *dense,
                                           const shardplan_dense_batch *gradients,
                                           const shardplan_call *call, shardplan_error **error)
 {
-    request ours = {
-        .intent = {.call = "shardplan_dense_backward",
-                   .mismatch = "they must have the same handle, gradient scale and learning rates"},
-        .backward = true};
+    request ours = {.intent = {.call = "shardplan_dense_backward",
+                               .mismatch = "they must have the same handle, gradient scale, "
+                                           "call.deferred, kept gradients and learning rates"},
+                    .backward = true};
     return serve(dense, &ours, gradients, call, error);
 }

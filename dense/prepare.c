@@ -84,6 +84,6 @@ shardplan_status sp_mesh_prepare(shardplan_mesh *mesh, shardplan_error **error)
     }
     if (status != SHARDPLAN_OK)
         return status;
-    return mesh->runtime->device->ops->queue_reserve(mesh->link.queue,
-                                                     updates * sizeof(sp_dense_update), error);
+    return mesh->runtime->device->ops->queue_reserve(
+        mesh->link.queue, updates * (sizeof(sp_dense_update) + sizeof(sp_copy)), error);
 }

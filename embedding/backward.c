@@ -1,8 +1,8 @@
+#include "base/random.h"
+#include "embedding/kept.h"
 #include "embedding/step.h"
 
-#include <math.h>
-
-static void check_turn(const shardplan_step *step, double scale, shardplan_error **error)
+static void check_turn(const shardplan_step *step, shardplan_error **error)
 {
     if (!step->context.layout->trains)
         sp_add_fault(
@@ -16,36 +16,46 @@ static void check_turn(const shardplan_step *step, double scale, shardplan_error
         sp_add_fault(error, SHARDPLAN_INVALID,
                      "shardplan_backward runs once after each training forward, and this step has "
                      "had none since it was routed or last ran backward");
-    else if (!isfinite((float)scale))
-        sp_add_fault(error, SHARDPLAN_INVALID,
-                     "shardplan_backward: gradient_scale is %g; allowed: a finite number", scale);
 }
 
 static shardplan_status backward(shardplan_step *step, const shardplan_matrices *gradients,
-                                 double scale, shardplan_error *local, shardplan_error **error)
+                                 const shardplan_call *call, shardplan_error *local,
+                                 shardplan_error **error)
 {
-    sp_intent intent = {
-        .call = "shardplan_backward",
-        .mismatch = "they must pass the same gradient_scale, and have set the same learning rates"};
-    check_turn(step, scale, &local);
-    if (!local) {
-        sp_bind_outputs(&step->outputs, gradients, true, &local);
-        intent.detail = sp_set_rules(&step->update, scale);
-    }
+    shardplan_runtime *runtime = step->context.runtime;
+    bool weight_gradients = false;
+    sp_intent intent = {.call = "shardplan_backward",
+                        .mismatch = "they must pass the same gradient_scale, call.deferred and "
+                                    "dtypes, and have the same learning rates and kept gradients",
+                        .any = &weight_gradients};
+    check_turn(step, &local);
+    if (!local)
+        intent.detail =
+            sp_check_backward(runtime, intent.call, call, sp_table_parameters(runtime), &local);
+    if (!local)
+        sp_read_outputs(&step->outputs, gradients, true, &local);
+    intent.detail = sp_random_at(intent.detail + sp_kept_backwards(runtime), step->outputs.types);
+    if (!local)
+        weight_gradients =
+            sp_ask_for_weight_gradients(&step->weight_gradients, step->forward_at, &local);
     if (!local)
         sp_spread_gradients(&step->pooling);
+    if (!local && call->deferred)
+        (void)sp_make_room_to_keep(&step->update, &local);
     shardplan_status status = sp_step_agree(step, intent, local, error);
-    bool weight_gradients = false;
-    if (status == SHARDPLAN_OK)
-        status = sp_ask_for_weight_gradients(&step->weight_gradients, &weight_gradients, error);
     if (status != SHARDPLAN_OK)
         return status;
 
     step->awaits_backward = step->is_being_read = false;
-    status = sp_return_gradients(&step->pooling, error);
+    status = sp_return_gradients(&step->pooling, weight_gradients, error);
     if (status == SHARDPLAN_OK && weight_gradients) /* while the rows are as forward saw them */
         status = sp_run_weight_gradients(&step->weight_gradients, error);
-    return status == SHARDPLAN_OK ? sp_run_update(&step->update, error) : status;
+    if (status != SHARDPLAN_OK)
+        return status;
+    if (!call->deferred)
+        return sp_run_update(&step->update, sp_gradient_scale(call), error);
+    sp_keep(&step->update, sp_gradient_scale(call));
+    return SHARDPLAN_OK;
 }
 
 shardplan_status shardplan_backward(shardplan_step *step, const shardplan_matrices *gradients,
@@ -56,7 +66,5 @@ shardplan_status shardplan_backward(shardplan_step *step, const shardplan_matric
     const shardplan_status status = sp_step_begin(step, __func__, call, &options, &local, error);
     if (status != SHARDPLAN_OK)
         return status;
-    const bool scaled = options.has_gradient_scale || options.gradient_scale != 0;
-    return sp_step_end(
-        step, backward(step, gradients, scaled ? options.gradient_scale : 1, local, error), error);
+    return sp_context_end(&step->context, backward(step, gradients, &options, local, error), error);
 }

@@ -7,6 +7,7 @@
 
 #include "exchange/all_to_all.h"
 #include "runtime/layout.h"
+#include "runtime/optimizer.h"
 
 typedef enum {
     SP_STAGE_CHECK,
@@ -39,8 +40,12 @@ typedef struct {
     bool training;
 
     sp_exchanges exchanges;
-    sp_arena scratch; /* the step's device memory, for the exchanges too */
+    sp_arena scratch;    /* the step's device memory, for the exchanges too */
+    size_t copied_bytes; /* the most in an exchange that has no buffer among those */
+    sp_buffer buffer;    /* under the scratch */
     sp_buffer workspace;
+    sp_span host_memory;
+    sp_queue_link link;
 
     sp_stage_record stages[SP_STAGE_COUNT];
     bool timing;
@@ -57,6 +62,20 @@ typedef struct {
     const float **arrays;
     size_t count, array_count;
 } sp_reductions;
+
+/* The context starts the struct of its owner, whose functions run twice. Close it after a failure
+ * too. */
+shardplan_status sp_context_open(sp_context *step, shardplan_runtime *runtime,
+                                 void (*init)(sp_context *step, sp_arena *host),
+                                 shardplan_error **error);
+/* Collective, but a failure is not; once that is agreed on, all ranks must release the context. */
+shardplan_status sp_context_place(sp_context *step, void (*lay_out)(sp_context *step),
+                                  shardplan_error **error);
+/* Gives back all that grows with the batch. */
+void sp_context_release(sp_context *step);
+void sp_context_close(sp_context *step);
+/* Ends a public call that has begun on the queue. */
+shardplan_status sp_context_end(sp_context *step, shardplan_status status, shardplan_error **error);
 
 shardplan_status sp_reserve_workspace(sp_context *step, size_t bytes, shardplan_error **error);
 

@@ -1,6 +1,7 @@
 libruntime_la_SOURCES += \
 	embedding/backward.c embedding/context.c embedding/context.h embedding/forward.c \
-	embedding/inputs.c embedding/inputs.h embedding/lists.c embedding/lists.h \
+	embedding/inputs.c embedding/inputs.h embedding/kept.c embedding/kept.h \
+	embedding/kept_update.c embedding/lists.c embedding/lists.h \
 	embedding/outputs.c embedding/outputs.h embedding/overlap.c embedding/overlap.h \
 	embedding/pooling.c embedding/pooling.h \
 	embedding/renorm.c embedding/renorm.h embedding/replicas.c embedding/replicas.h \

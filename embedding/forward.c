@@ -3,12 +3,14 @@
 static shardplan_status forward(shardplan_step *step, const shardplan_matrices *outputs,
                                 shardplan_error *local, shardplan_error **error)
 {
-    const sp_intent intent = {.call = "shardplan_forward"};
+    sp_intent intent = {.call = "shardplan_forward",
+                        .mismatch = "they must give each output the same dtype"};
     if (!step->routed)
         sp_add_fault(&local, SHARDPLAN_INVALID,
                      "shardplan_forward: the step has no batch; call shardplan_route first");
     if (!local)
-        sp_bind_outputs(&step->outputs, outputs, false, &local);
+        sp_read_outputs(&step->outputs, outputs, false, &local);
+    intent.detail = 2 * step->outputs.types;
     /* Pooling changes nothing that others see, so the ranks agree once it is done, in place of a
      * signal. max_norm does, as does writing over bags that are still being read. */
     if (step->context.layout->renorms || step->is_being_read) {
@@ -26,8 +28,10 @@ static shardplan_status forward(shardplan_step *step, const shardplan_matrices *
     step->is_being_read |= status == SHARDPLAN_OK;
     if (status == SHARDPLAN_OK)
         status = sp_deliver_bags(&step->pooling, error);
-    if (status == SHARDPLAN_OK)
+    if (status == SHARDPLAN_OK) {
         step->awaits_backward = step->context.training;
+        step->forward_at = step->context.runtime->clock;
+    }
     return status;
 }
 
@@ -39,5 +43,5 @@ shardplan_status shardplan_forward(shardplan_step *step, const shardplan_matrice
     const shardplan_status status = sp_step_begin(step, __func__, call, &options, &local, error);
     if (status != SHARDPLAN_OK)
         return status;
-    return sp_step_end(step, forward(step, outputs, local, error), error);
+    return sp_context_end(&step->context, forward(step, outputs, local, error), error);
 }

@@ -8,6 +8,7 @@ void sp_inputs_init(sp_inputs *inputs, sp_context *step, sp_arena *host)
 {
     inputs->step = step;
     inputs->features = SP_TAKE(host, sp_feature_job, step->plan->feature_count);
+    inputs->is_absent = SP_TAKE(host, bool, step->plan->feature_count);
     inputs->rooms = SP_TAKE(host, sp_list_room, step->plan->feature_count);
     inputs->results = SP_TAKE(host, sp_checked_ids, step->plan->feature_count);
     inputs->band_counts = SP_TAKE(host, sp_band_count, step->layout->lists);
@@ -39,12 +40,16 @@ static void check_input_memory(const sp_context *step, size_t f, const sp_featur
 }
 
 static void check_input(const sp_context *step, size_t f, const shardplan_input *input,
-                        int64_t bags, shardplan_error **error)
+                        shardplan_error **error)
 {
+    const int64_t bags = input->bags;
     const shardplan_pooling pooling = step->layout->features[f].table->table->pooling;
-    const int64_t fixed_ids = sp_multiply(bags, SP_MAX(input->bag_length, 1));
-    if ((unsigned)input->id_type > SHARDPLAN_INT32 ||
-        (unsigned)input->offset_type > SHARDPLAN_INT32)
+    const int64_t fixed_ids = sp_multiply(SP_MAX(bags, 0), SP_MAX(input->bag_length, 1));
+    if (bags < 0 || bags >= SP_MAX_IDS)
+        SP_FEATURE_FAULT(step, f, error, "it has %" PRId64 " bags; allowed: 0 to %d", bags,
+                         SP_MAX_IDS - 1);
+    else if ((unsigned)input->id_type > SHARDPLAN_INT32 ||
+             (unsigned)input->offset_type > SHARDPLAN_INT32)
         SP_FEATURE_FAULT(
             step, f, error,
             "id_type is %d and offset_type %d; allowed: SHARDPLAN_INT64, SHARDPLAN_INT32",
@@ -67,8 +72,7 @@ static void check_input(const sp_context *step, size_t f, const shardplan_input 
                          shardplan_pooling_name(pooling));
 }
 
-static sp_feature_job job_of(const sp_feature_layout *feature, const shardplan_input *input,
-                             int64_t bags)
+static sp_feature_job job_of(const sp_feature_layout *feature, const shardplan_input *input)
 {
     const sp_table *table = feature->table->table;
     sp_bag_form form = input->offsets ? SP_BY_OFFSETS : SP_BY_LENGTHS;
@@ -79,7 +83,7 @@ static sp_feature_job job_of(const sp_feature_layout *feature, const shardplan_i
                             .weights = input->weights,
                             .capacity = input->id_count,
                             .bag_length = SP_MAX(input->bag_length, 1),
-                            .bags = (uint32_t)bags,
+                            .bags = (uint32_t)input->bags,
                             .form = form,
                             .wide_ids = input->id_type == SHARDPLAN_INT64,
                             .wide_bounds = input->offset_type == SHARDPLAN_INT64,
@@ -94,19 +98,22 @@ static sp_feature_job job_of(const sp_feature_layout *feature, const shardplan_i
 static bool read_input(const shardplan_inputs *theirs, size_t f, shardplan_input *out,
                        shardplan_error **error)
 {
-    return sp_read_element(
-               out, sizeof *out, (const char *)theirs->features + f * theirs->element_size,
-               theirs->element_size, "shardplan_inputs.element_size", error) == SHARDPLAN_OK;
+    if (sp_read_element(out, sizeof *out, (const char *)theirs->features + f * theirs->element_size,
+                        theirs->element_size, "shardplan_inputs.element_size",
+                        error) != SHARDPLAN_OK)
+        return false;
+    if (out->absent) {
+        *out = (shardplan_input){.absent = true};
+    } else if (!out->has_bags && out->bags == 0) {
+        out->bags = theirs->bags;
+        out->first_bag = theirs->first_bag;
+    }
+    return true;
 }
 
 static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shardplan_error **error)
 {
     sp_context *step = inputs->step;
-    if (theirs->bags < 0 || theirs->bags >= SP_MAX_IDS) {
-        sp_add_fault(error, SHARDPLAN_INVALID, "rank %d gave %" PRId64 " bags; allowed: 0 to %d",
-                     step->rank, theirs->bags, SP_MAX_IDS - 1);
-        return;
-    }
     if (!sp_has_every_feature(step, "inputs", theirs->features, theirs->count, error))
         return;
     known_memory known = {0};
@@ -114,8 +121,9 @@ static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shard
         shardplan_input input;
         if (!read_input(theirs, f, &input, error))
             return;
-        check_input(step, f, &input, theirs->bags, error);
-        inputs->features[f] = job_of(&step->layout->features[f], &input, theirs->bags);
+        check_input(step, f, &input, error);
+        inputs->is_absent[f] = input.absent;
+        inputs->features[f] = job_of(&step->layout->features[f], &input);
         if (!*error)
             check_input_memory(step, f, &inputs->features[f], &known, error);
     }
@@ -152,10 +160,10 @@ static void report_fault(sp_inputs *inputs, size_t f, const shardplan_inputs *th
     sp_context *step = inputs->step;
     const sp_feature_job *job = &inputs->features[f];
     const sp_checked_ids *checked = &job->checked;
-    const int64_t first_bag = theirs->first_bag;
     shardplan_input input;
     if (checked->fault == SP_INPUT_OK || !read_input(theirs, f, &input, error))
         return;
+    const int64_t first_bag = input.first_bag;
     if (checked->fault == SP_BAD_OFFSET)
         SP_FEATURE_FAULT(step, f, error,
                          "offsets[%" PRId64 "] is %" PRId64

@@ -13,6 +13,7 @@ typedef struct {
 typedef struct {
     sp_context *step;
     sp_feature_job *features;
+    bool *is_absent; /* and so without bags */
     sp_list_room *rooms;
     sp_checked_ids *results;
     sp_band_count *band_counts;

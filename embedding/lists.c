@@ -1,7 +1,7 @@
 /* Both sides go feature by feature and band by band. */
 #include "embedding/lists.h"
 
-static sp_list_header own_header(const sp_lists *lists, size_t f, uint32_t list)
+sp_list_header sp_sent_header(const sp_lists *lists, size_t f, uint32_t list)
 {
     const sp_feature_job *job = &lists->inputs->features[f];
     sp_list_header header = {.has_weights = job->weights != NULL};
@@ -16,6 +16,8 @@ static sp_list_header own_header(const sp_lists *lists, size_t f, uint32_t list)
         header.has_offsets = !job->unpooled && !job->checked.one_per_bag;
     }
     header.has_long_bag = job->checked.has_long_bag && header.count > SP_LONG_BAG;
+    header.is_whole = lists->step->layout->features[f].table->bands == 1 || job->unpooled ||
+                      job->checked.one_per_bag;
     return header;
 }
 
@@ -30,7 +32,7 @@ static void post_headers(sp_lists *lists)
                 sp_list_header *segment =
                     sp_segment_to(&lists->header_buffer, receivers->ranks[i], sizeof *segment);
                 if (segment)
-                    *segment = own_header(lists, f, list);
+                    *segment = sp_sent_header(lists, f, list);
             }
         }
     }
@@ -68,6 +70,7 @@ void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host)
     lists->copies.jobs = SP_TAKE(host, sp_copy, deliveries - layout->lists);
     lists->headers = SP_TAKE(host, sp_list_header, layout->received_lists);
     lists->received = SP_TAKE(host, sp_list, layout->received_lists);
+    lists->scales = SP_TAKE(host, float *, layout->received_lists);
     sp_exchanges_add(&step->exchanges, host, &lists->ids, 16);
 
     /* The headers' number never changes, so they are placed once. Each span is padded to a line. */
@@ -101,8 +104,9 @@ void sp_collect_headers(sp_lists *lists)
     collect_headers(lists);
 }
 
-/* Appends a list's arrays to one side of the buffer. */
-static void take_list(sp_list *list, sp_span *side, sp_list_header header, bool has_positions)
+/* Appends a list's arrays to one side of the buffer, and gives its scales. */
+static float *take_list(sp_list *list, sp_span *side, sp_list_header header,
+                        const sp_feature_layout *feature)
 {
     enum { ALIGNMENT = 16 };
     const size_t id_bytes = header.count * sizeof(uint32_t);
@@ -113,10 +117,17 @@ static void take_list(sp_list *list, sp_span *side, sp_list_header header, bool 
     list->ids = sp_span_append(side, id_bytes, ALIGNMENT);
     list->offsets = header.has_offsets ? sp_span_append(side, offset_bytes, ALIGNMENT) : NULL;
     list->weights = header.has_weights ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
+    /* A partial max names its winner by its position before bucketizing. */
+    const bool has_positions =
+        feature->bucketized && feature->table->table->pooling == SHARDPLAN_POOL_MAX;
     list->positions = has_positions ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
+    return sp_owners_scale(feature->table)
+               ? sp_span_append(side, header.bags * sizeof(float), ALIGNMENT)
+               : NULL;
 }
 
-static void set_own_list(sp_list *list, const sp_feature_job *job, sp_list_header header)
+static float *set_own_list(sp_list *list, const sp_feature_job *job, sp_list_header header,
+                           const sp_table_layout *table)
 {
     *list = (sp_list){.ids = job->own_ids,
                       .offsets = header.has_offsets ? job->offsets : NULL,
@@ -124,12 +135,7 @@ static void set_own_list(sp_list *list, const sp_feature_job *job, sp_list_heade
                       .bags = header.bags,
                       .count = header.count,
                       .has_long_bag = header.has_long_bag};
-}
-
-/* A partial max names its winner by its position before bucketizing. */
-static bool has_positions(const sp_feature_layout *feature)
-{
-    return feature->bucketized && feature->table->table->pooling == SHARDPLAN_POOL_MAX;
+    return sp_owners_scale(table) ? job->scales : NULL;
 }
 
 static void lay_out_sent_list(sp_lists *lists, size_t f, uint32_t index)
@@ -139,13 +145,15 @@ static void lay_out_sent_list(sp_lists *lists, size_t f, uint32_t index)
     const sp_rank_set *receivers = sp_list_receivers(feature, index);
     sp_span *sides = lists->ids.outgoing, *first = &sides[receivers->ranks[0]];
     sp_list *list = &lists->sent[feature->first_list + index];
-    const sp_list_header header = own_header(lists, f, index);
+    const sp_list_header header = sp_sent_header(lists, f, index);
     if (sp_is_own_list(feature, step->rank)) {
         *list = (sp_list){.bags = header.bags, .count = header.count};
         return;
     }
     const size_t before = first->bytes;
-    take_list(list, first, header, has_positions(feature));
+    float *scales = take_list(list, first, header, feature);
+    if (sp_owners_scale(feature->table))
+        lists->inputs->features[f].scales = scales;
     const size_t bytes = first->bytes - before;
     for (int i = 1; i < receivers->count; i++)
         lists->copies.jobs[lists->copies.count++] =
@@ -160,7 +168,8 @@ static void lay_out_notes(sp_lists *lists, size_t f)
     sp_context *step = lists->step;
     const sp_feature_layout *feature = &step->layout->features[f];
     sp_feature_job *job = &lists->inputs->features[f];
-    if (feature->table->table->pooling == SHARDPLAN_POOL_MEAN)
+    if (feature->table->table->pooling == SHARDPLAN_POOL_MEAN &&
+        (!sp_owners_scale(feature->table) || sp_is_own_list(feature, step->rank)))
         job->scales = SP_TAKE(&step->scratch, float, job->bags);
     /* Never empty, since a merge without picks means another route. */
     if (feature->bucketized)
@@ -185,12 +194,12 @@ void sp_lay_out_lists(sp_lists *lists)
         for (uint32_t inbox = 0; inbox < feature->inboxes; inbox++) {
             for (int i = 0; i < table->senders; i++, received++) {
                 const int sender = table->first_sender + i;
-                if (sender == self && sp_is_own_list(feature, self))
-                    set_own_list(&lists->received[received], &lists->inputs->features[f],
-                                 lists->headers[received]);
-                else
-                    take_list(&lists->received[received], &sides[sender], lists->headers[received],
-                              has_positions(feature));
+                sp_list *list = &lists->received[received];
+                const sp_list_header header = lists->headers[received];
+                lists->scales[received] =
+                    sender == self && sp_is_own_list(feature, self)
+                        ? set_own_list(list, &lists->inputs->features[f], header, table)
+                        : take_list(list, &sides[sender], header, feature);
             }
         }
     }

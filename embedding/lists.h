@@ -8,6 +8,7 @@
 typedef struct {
     uint32_t count, bags;
     bool has_weights, has_offsets, has_long_bag;
+    bool is_whole; /* no bag has ids in another band */
 } sp_list_header;
 
 typedef struct {
@@ -19,22 +20,24 @@ typedef struct {
     sp_all_to_all header_buffer; /* in host memory */
     sp_list_header *headers;     /* of the received lists */
     sp_list *received;
+    float **scales; /* of the received lists: of each mean, where its bags are pooled whole */
 } sp_lists;
 
 void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host);
 /* Before and after the exchange of the header buffer. */
 void sp_post_headers(sp_lists *lists);
 void sp_collect_headers(sp_lists *lists);
+sp_list_header sp_sent_header(const sp_lists *lists, size_t feature, uint32_t list);
 void sp_lay_out_lists(sp_lists *lists);
 void sp_write_lists(sp_lists *lists);
 
-static inline sp_list *sp_received_list(const sp_lists *lists, size_t feature,
-                                        const sp_local_cell *cell, int sender)
+static inline size_t sp_received_index(const sp_lists *lists, size_t feature,
+                                       const sp_local_cell *cell, int sender)
 {
     const sp_feature_layout *layout = &lists->step->layout->features[feature];
     const size_t inbox = layout->bucketized ? cell->held_band : 0;
-    return &lists->received[layout->first_received + inbox * (size_t)layout->table->senders +
-                            (size_t)(sender - layout->table->first_sender)];
+    return layout->first_received + inbox * (size_t)layout->table->senders +
+           (size_t)(sender - layout->table->first_sender);
 }
 
 /* Sets a lookup to one sender's list of a feature against a cell, as yet without a matrix. Field by
@@ -43,9 +46,10 @@ static inline void sp_set_lookup(sp_lookup *lookup, const sp_lists *lists, size_
                                  const sp_local_cell *cell, int sender)
 {
     const sp_feature_layout *layout = &lists->step->layout->features[feature];
+    const size_t received = sp_received_index(lists, feature, cell, sender);
     lookup->cell = cell->cell;
-    lookup->list = *sp_received_list(lists, feature, cell, sender);
-    lookup->scales = lookup->id_values = NULL;
+    lookup->list = lists->received[received];
+    lookup->scales = lists->scales[received];
     lookup->factor = 1;
     lookup->first_row = layout->bucketized ? 0 : (uint32_t)layout->table->row_cuts[cell->band];
     lookup->padding = SP_NONE;

@@ -1,5 +1,6 @@
 #include "embedding/outputs.h"
 
+#include "base/random.h"
 #include "base/sized.h"
 
 #include <inttypes.h>
@@ -16,6 +17,11 @@ void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *hos
     outputs->extents = SP_TAKE(host, sp_extent, step->plan->feature_count);
 }
 
+static bool trains(const sp_context *step, size_t f)
+{
+    return sp_table_trains(step->layout->features[f].table->table);
+}
+
 static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
                          sp_known_memory known[2], shardplan_error **error)
 {
@@ -24,11 +30,15 @@ static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
     const sp_feature_job *job = &outputs->inputs->features[f];
     const int64_t width = step->layout->features[f].table->table->columns;
     const char *what = backward ? "gradient" : "output";
-    if (!matrix->data && sp_output_rows(job) > 0)
-        SP_FEATURE_FAULT(step, f, error, "its %s is NULL; every feature needs one", what);
-    else if (matrix->dtype != SHARDPLAN_FP32)
-        SP_FEATURE_FAULT(step, f, error, "its %s has dtype %d; allowed: SHARDPLAN_FP32", what,
-                         (int)matrix->dtype);
+    if (!matrix->data && sp_output_rows(job) > 0 &&
+        (!backward || trains(step, f) || matrix->weights_grad))
+        SP_FEATURE_FAULT(step, f, error, "its %s is NULL; every feature needs one%s", what,
+                         backward ? ", unless its table is frozen and it has no weights_grad" : "");
+    else if ((unsigned)matrix->dtype > SHARDPLAN_BF16)
+        SP_FEATURE_FAULT(
+            step, f, error,
+            "its %s has dtype %d; allowed: SHARDPLAN_FP32, SHARDPLAN_FP16, SHARDPLAN_BF16", what,
+            (int)matrix->dtype);
     else if (matrix->row_stride < width)
         SP_FEATURE_FAULT(step, f, error,
                          "its %s has row_stride %" PRId64 "; allowed: 0, or %" PRId64 " or more",
@@ -54,10 +64,11 @@ static void check_overlaps(const sp_outputs *outputs, bool backward, shardplan_e
         const sp_feature_job *job = &outputs->inputs->features[f];
         const size_t width = (size_t)step->layout->features[f].table->table->columns;
         const size_t id_bytes = job->checked.count * sizeof(float);
+        const size_t value_bytes = sp_float_bytes(matrix->dtype);
         if (!backward && sp_output_rows(job) > 0)
             outputs->extents[count++] =
-                (sp_extent){(uintptr_t)matrix->data, width * sizeof(float),
-                            (size_t)matrix->row_stride * sizeof(float), sp_output_rows(job), f};
+                (sp_extent){(uintptr_t)matrix->data, width * value_bytes,
+                            (size_t)matrix->row_stride * value_bytes, sp_output_rows(job), f};
         else if (backward && matrix->weights_grad && id_bytes > 0)
             outputs->extents[count++] = (sp_extent){
                 (uintptr_t)(matrix->weights_grad + job->checked.first), id_bytes, id_bytes, 1, f};
@@ -71,7 +82,7 @@ static void check_overlaps(const sp_outputs *outputs, bool backward, shardplan_e
                                "their row_stride");
 }
 
-void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
+void sp_read_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
                      shardplan_error **error)
 {
     const sp_context *step = outputs->inputs->step;
@@ -81,23 +92,35 @@ void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool
                               error))
         return;
     sp_known_memory known[2] = {{0}};
+    outputs->types = 0;
     for (size_t f = 0; f < all.count && !*error; f++) {
         shardplan_matrix *matrix = &outputs->matrices[f];
         if (sp_read_element(matrix, sizeof *matrix,
                             (const char *)all.features + f * all.element_size, all.element_size,
                             "shardplan_matrices.element_size", error))
             return;
+        if (outputs->inputs->is_absent[f])
+            *matrix = (shardplan_matrix){0};
+        if (matrix->dtype != SHARDPLAN_FP32 && (!backward || trains(step, f)))
+            outputs->types = sp_random_at(outputs->types + matrix->dtype, f) | 1;
         if (matrix->row_stride == 0)
             matrix->row_stride = step->layout->features[f].table->table->columns;
         check_matrix(outputs, f, backward, known, error);
     }
     if (!*error)
         check_overlaps(outputs, backward, error);
-    for (size_t i = 0; i < outputs->binding_count && !*error; i++) {
+}
+
+void sp_bind_outputs(const sp_outputs *outputs)
+{
+    for (size_t i = 0; i < outputs->binding_count; i++) {
         const sp_output_binding *binding = &outputs->bindings[i];
         const shardplan_matrix *matrix = &outputs->matrices[binding->feature];
         binding->matrix->values =
-            matrix->data ? (float *)matrix->data + binding->first_column : NULL;
+            matrix->data ? (char *)matrix->data +
+                               binding->first_column * (int64_t)sp_float_bytes(matrix->dtype)
+                         : NULL;
+        binding->matrix->dtype = matrix->dtype;
         binding->matrix->stride = matrix->row_stride;
     }
 }

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const sp_inputs *inputs;
     shardplan_matrix *matrices; /* as last given */
+    uint64_t types; /* a hash of their dtypes, which all ranks must share; 0 if all are fp32 */
     sp_output_binding *bindings;
     size_t binding_count;
     sp_extent *extents; /* scratch, one per feature */
@@ -22,7 +23,8 @@ typedef struct {
 
 void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *host);
 /* Faults go to *error, and are not yet agreed on. */
-void sp_bind_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
+void sp_read_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
                      shardplan_error **error);
+void sp_bind_outputs(const sp_outputs *outputs);
 
 #endif

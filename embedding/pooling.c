@@ -71,25 +71,52 @@ static bool stays_home(const strip *s, int asker)
     return s->table->bands == 1 && sp_owner_of(s->table, 0, s->column)->rank == asker;
 }
 
-static sp_bag_matrix take_matrix(const strip *s, sp_span *side, uint32_t bags)
+static shardplan_dtype wire_type(const strip *s, const sp_list_header *list)
 {
-    const size_t bytes = (size_t)bags * s->width * sizeof(float);
+    const sp_table *table = s->table->table;
+    const shardplan_dtype callers = s->pooling->outputs->matrices[s->feature].dtype;
+    if (s->pooling->cargo == SP_WIDEST)
+        return SHARDPLAN_FP32;
+    if (s->pooling->cargo != SP_BAGS) {
+        const bool is_scaled = table->pooling == SHARDPLAN_POOL_MEAN && !list->is_whole;
+        return is_scaled || !sp_table_trains(table) ? SHARDPLAN_FP32 : callers;
+    }
+    /* Rounding parts of a maximum could tie them. */
+    if (list->is_whole && callers != SHARDPLAN_FP32 && !(s->is_max && s->table->bands > 1))
+        return callers;
+    const bool are_stored_values = s->is_max || (!list->has_offsets && !list->has_weights);
+    return are_stored_values ? table->dtype : SHARDPLAN_FP32;
+}
+
+static bool travels(const strip *s, const sp_list_header *list)
+{
+    return s->pooling->cargo < SP_GRADIENTS || sp_table_trains(s->table->table) ||
+           (s->pooling->cargo == SP_GRADIENTS && list->has_weights);
+}
+
+static sp_bag_matrix take_matrix(const strip *s, sp_span *side, const sp_list_header *list)
+{
+    const size_t values = travels(s, list) ? (size_t)list->bags * s->width : 0;
     const size_t alignment = s->pooling->bags.alignment;
-    sp_bag_matrix matrix = {.stride = s->width, .winner_stride = s->width};
-    matrix.values = sp_span_append(side, bytes, alignment);
+    sp_bag_matrix matrix = {
+        .stride = s->width, .winner_stride = s->width, .dtype = wire_type(s, list)};
+    matrix.values = sp_span_append(side, values * sp_float_bytes(matrix.dtype), alignment);
     if (s->has_winners)
-        matrix.winners = sp_span_append(side, bytes, alignment);
+        matrix.winners = sp_span_append(side, values * sizeof(uint32_t), alignment);
     return matrix;
 }
 
-static sp_bag_matrix matrix_to(const strip *s, sp_all_to_all *buffer, int rank, uint32_t bags)
+/* Whether this rank gives no gradient for a frozen table, or none that is of any use. */
+static bool lacks_gradient(const strip *s)
 {
-    return take_matrix(s, &buffer->outgoing[rank], bags);
+    return s->pooling->cargo >= SP_GRADIENTS && !sp_table_trains(s->table->table) &&
+           !(s->job->weights && s->pooling->outputs->matrices[s->feature].weights_grad);
 }
 
-static sp_bag_matrix matrix_from(const strip *s, sp_all_to_all *buffer, int rank, uint32_t bags)
+static const sp_list_header *received_header(const strip *s, const sp_local_cell *cell, int asker)
 {
-    return take_matrix(s, &buffer->incoming[rank], bags);
+    const sp_lists *lists = s->pooling->lists;
+    return &lists->headers[sp_received_index(lists, s->feature, cell, asker)];
 }
 
 /* Gives `matrix` the winners that backward needs, and later the caller's matrix. */
@@ -110,21 +137,20 @@ static void lay_out_combine(const strip *s)
     const int self = s->step->rank;
     sp_merges *merges = &s->pooling->combines;
     sp_merge *merge = &merges->jobs[merges->count++];
-    *merge = (sp_merge){.scales = job->scales,
+    *merge = (sp_merge){.scales = sp_owners_scale(s->table) ? NULL : job->scales,
                         .offsets = job->unpooled || job->checked.one_per_bag ? NULL : job->offsets,
                         .picks = job->picks,
-                        .bags = sp_output_rows(job),
+                        .bags = lacks_gradient(s) ? 0 : sp_output_rows(job),
                         .width = s->width,
                         .first_part = (uint32_t)merges->part_count,
                         .is_max = s->is_max};
     bind_to_output(s, &merge->whole);
     for (uint32_t band = 0; band < s->table->bands; band++) {
         const sp_owner *owner = sp_owner_of(s->table, band, s->column);
-        const sp_list *list =
-            &s->pooling->lists->sent[job->first_band + (s->layout->bucketized ? band : 0)];
+        const sp_list_header list = sp_sent_header(s->pooling->lists, s->feature, band);
         if (!is_relayed(s, owner, self) || is_relay_for(owner, self))
             merges->parts[merge->first_part + merge->parts++] =
-                matrix_from(s, &s->pooling->bags, owner->rank, list->bags);
+                take_matrix(s, &s->pooling->bags.incoming[owner->rank], &list);
     }
     merges->part_count += merge->parts;
 }
@@ -140,14 +166,16 @@ static void lay_out_lookups(const strip *s, const sp_local_cell *cell)
         lookup->padding = cell->padding;
         lookup->is_max = s->is_max;
         if (stays_home(s, asker)) {
-            lookup->scales = s->job->scales;
+            if (lacks_gradient(s))
+                lookup->list = (sp_list){0};
             bind_to_output(s, &lookup->matrix);
         } else if (is_relayed(s, owner, asker)) {
-            lookup->matrix =
-                matrix_to(s, &s->pooling->relayed_bags,
-                          s->pooling->neighbours[asker % owner->neighbours], lookup->list.bags);
+            const int relay = s->pooling->neighbours[asker % owner->neighbours];
+            lookup->matrix = take_matrix(s, &s->pooling->relayed_bags.outgoing[relay],
+                                         received_header(s, cell, asker));
         } else {
-            lookup->matrix = matrix_to(s, &s->pooling->bags, asker, lookup->list.bags);
+            lookup->matrix =
+                take_matrix(s, &s->pooling->bags.outgoing[asker], received_header(s, cell, asker));
         }
     }
 }
@@ -167,32 +195,40 @@ static int find_neighbours(const strip *s)
     return count > 1 ? count : 0;
 }
 
+static bool relays_for(const strip *s, int asker, int neighbours)
+{
+    const int self = s->step->rank;
+    return host_of(s, asker) != host_of(s, self) &&
+           s->pooling->neighbours[asker % neighbours] == self;
+}
+
 /* `cell` is any of the strip's on this rank. */
 static void lay_out_relays(const strip *s, const sp_local_cell *cell, int neighbours)
 {
-    const sp_context *step = s->step;
-    const int self = step->rank;
+    const int ranks = s->step->plan->world_size;
     sp_merges *merges = &s->pooling->relays;
     const size_t first = merges->count;
-    for (int asker = 0; asker < step->plan->world_size; asker++) {
-        if (host_of(s, asker) == host_of(s, self) ||
-            s->pooling->neighbours[asker % neighbours] != self)
+    for (int asker = 0; asker < ranks; asker++) {
+        if (!relays_for(s, asker, neighbours))
             continue;
-        const uint32_t bags = sp_received_list(s->pooling->lists, s->feature, cell, asker)->bags;
+        const sp_list_header *list = received_header(s, cell, asker);
         merges->jobs[merges->count++] =
-            (sp_merge){.whole = matrix_to(s, &s->pooling->bags, asker, bags),
-                       .bags = bags,
+            (sp_merge){.whole = take_matrix(s, &s->pooling->bags.outgoing[asker], list),
+                       .bags = travels(s, list) ? list->bags : 0,
                        .width = s->width,
                        .first_part = (uint32_t)merges->part_count,
                        .parts = (uint32_t)neighbours,
                        .is_max = s->is_max};
         merges->part_count += (size_t)neighbours;
     }
-    for (int part = 0; part < neighbours; part++) {
-        for (const sp_merge *merge = &merges->jobs[first]; merge < merges->jobs + merges->count;
-             merge++)
-            merges->parts[merge->first_part + (uint32_t)part] = matrix_from(
-                s, &s->pooling->relayed_bags, s->pooling->neighbours[part], merge->bags);
+    for (int part = 0; part < neighbours && first < merges->count; part++) {
+        sp_span *side = &s->pooling->relayed_bags.incoming[s->pooling->neighbours[part]];
+        const sp_merge *merge = &merges->jobs[first];
+        for (int asker = 0; asker < ranks; asker++) {
+            if (relays_for(s, asker, neighbours))
+                merges->parts[(merge++)->first_part + (uint32_t)part] =
+                    take_matrix(s, side, received_header(s, cell, asker));
+        }
     }
 }
 
@@ -225,13 +261,38 @@ static void lay_out_feature(sp_pooling *pooling, size_t f)
     }
 }
 
-void sp_lay_out_pooling(sp_pooling *pooling)
+static void lay_out(sp_pooling *pooling, sp_cargo cargo)
 {
+    const sp_context *step = pooling->step;
+    pooling->cargo = cargo;
     pooling->outputs->binding_count = 0;
     pooling->combines.count = pooling->combines.part_count = 0;
     pooling->relays.count = pooling->relays.part_count = 0;
-    for (size_t f = 0; f < pooling->step->plan->feature_count; f++)
-        lay_out_feature(pooling, f);
+    for (int trains = 1; trains >= 0; trains--) {
+        for (size_t f = 0; f < step->plan->feature_count; f++) {
+            if (sp_table_trains(step->layout->features[f].table->table) == trains)
+                lay_out_feature(pooling, f);
+        }
+    }
+}
+
+void sp_lay_out_pooling(sp_pooling *pooling)
+{
+    pooling->winners = pooling->step->scratch;
+    lay_out(pooling, SP_WIDEST);
+}
+
+/* Fits the jobs to the matrices that the caller has just given. */
+static void pack(sp_pooling *pooling, sp_cargo cargo)
+{
+    sp_context *step = pooling->step;
+    if (step->layout->narrows || pooling->outputs->types || pooling->cargo != SP_WIDEST) {
+        sp_empty_spans(&pooling->bags, step->plan->world_size);
+        sp_empty_spans(&pooling->relayed_bags, step->plan->world_size);
+        step->scratch = pooling->winners;
+        lay_out(pooling, cargo);
+    }
+    sp_bind_outputs(pooling->outputs);
 }
 
 /* An unpooled padding row is returned, but gets no gradient. */
@@ -242,7 +303,7 @@ static void set_padding(sp_pooling *pooling, bool backward)
         const sp_table_layout *table = &step->layout->tables[t];
         if (table->table->pooling != SHARDPLAN_POOL_NONE)
             continue;
-        const size_t per_cell = table->table->feature_count * (size_t)table->askers;
+        const size_t per_cell = sp_lookups_per_cell(table);
         for (size_t i = 0; i < table->cell_count * per_cell; i++)
             pooling->lookups[table->first_lookup + i].padding =
                 backward ? table->cells[i / per_cell].padding : SP_NONE;
@@ -258,6 +319,7 @@ static void merge(const sp_context *step, const sp_merges *merges, bool backward
 void sp_pool_bags(sp_pooling *pooling)
 {
     sp_context *step = pooling->step;
+    pack(pooling, SP_BAGS);
     set_padding(pooling, false);
     step->ops->pool(step->queue, pooling->lookups, step->layout->lookups);
     sp_end_stage(step, SP_STAGE_POOL);
@@ -289,14 +351,18 @@ shardplan_status sp_deliver_bags(sp_pooling *pooling, shardplan_error **error)
 
 void sp_spread_gradients(sp_pooling *pooling)
 {
-    set_padding(pooling, true);
+    pack(pooling, SP_GRADIENTS);
     merge(pooling->step, &pooling->combines, true);
     sp_end_stage(pooling->step, SP_STAGE_SPREAD);
 }
 
-shardplan_status sp_return_gradients(sp_pooling *pooling, shardplan_error **error)
+shardplan_status sp_return_gradients(sp_pooling *pooling, bool of_frozen_tables,
+                                     shardplan_error **error)
 {
     sp_context *step = pooling->step;
+    if (!of_frozen_tables && step->layout->narrows)
+        pack(pooling, SP_GRADIENTS_THAT_TRAIN);
+    set_padding(pooling, true);
     const sp_all_to_all bags = sp_reversed(&pooling->bags);
     const sp_all_to_all relayed = sp_reversed(&pooling->relayed_bags);
     shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_GRADIENTS, &bags, SP_AGREED, error);

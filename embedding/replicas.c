@@ -29,14 +29,19 @@ static sp_span piece_of(const sp_replicas *replicas, int rank)
 void sp_lay_out_replicas(sp_replicas *replicas)
 {
     sp_row_update *first = replicas->rows->jobs, *end = first + replicas->rows->count;
-    replicas->values = 0;
-    for (const sp_row_update *update = first; update < end; update++)
-        replicas->values += update->action == SP_ACCUMULATE ? gradient_values(&update->cell) : 0;
+    sp_context *step = replicas->step;
+    replicas->values = replicas->row_count = 0;
+    for (const sp_row_update *update = first; update < end; update++) {
+        if (update->action == SP_ACCUMULATE) {
+            replicas->values += gradient_values(&update->cell);
+            replicas->row_count += update->cell.rows;
+        }
+    }
+    step->copied_bytes = piece_of(replicas, 0).bytes * (size_t)(step->plan->world_size - 1);
     if (replicas->values == 0)
         return;
-    replicas->gradients = SP_TAKE(&replicas->step->scratch, float, replicas->values);
-    replicas->inbox =
-        (float *)SP_TAKE(&replicas->step->scratch, char, sp_replica_exchange_bytes(replicas));
+    replicas->gradients = SP_TAKE(&step->scratch, float, replicas->values);
+    replicas->inbox = (float *)SP_TAKE(&step->scratch, char, step->copied_bytes);
     float *next = replicas->gradients;
     for (sp_row_update *update = first; next && update < end; update++) {
         if (update->action != SP_ACCUMULATE)
@@ -44,11 +49,6 @@ void sp_lay_out_replicas(sp_replicas *replicas)
         update->dense = next;
         next += gradient_values(&update->cell);
     }
-}
-
-size_t sp_replica_exchange_bytes(const sp_replicas *replicas)
-{
-    return piece_of(replicas, 0).bytes * (size_t)(replicas->step->plan->world_size - 1);
 }
 
 void sp_clear_replica_gradients(const sp_replicas *replicas)
@@ -88,7 +88,8 @@ static shardplan_status all_reduce(const sp_replicas *replicas, shardplan_error 
     return exchange(replicas->step, mine, pieces, error);
 }
 
-shardplan_status sp_update_replicas(const sp_replicas *replicas, shardplan_error **error)
+shardplan_status sp_update_replicas(const sp_replicas *replicas, float *square_sums,
+                                    shardplan_error **error)
 {
     if (replicas->values == 0)
         return SHARDPLAN_OK;
@@ -98,11 +99,14 @@ shardplan_status sp_update_replicas(const sp_replicas *replicas, shardplan_error
     size_t count = 0;
     for (size_t i = 0; i < replicas->rows->count; i++) {
         const sp_row_update *update = &replicas->rows->jobs[i];
-        if (update->action == SP_ACCUMULATE)
-            replicas->jobs[count++] = (sp_dense_update){.cell = update->cell,
-                                                        .rule = update->rule,
-                                                        .gradient = update->dense,
-                                                        .has_marks = true};
+        if (update->action != SP_ACCUMULATE)
+            continue;
+        replicas->jobs[count++] = (sp_dense_update){.cell = update->cell,
+                                                    .rule = update->rule,
+                                                    .gradient = update->dense,
+                                                    .has_marks = true,
+                                                    .square_sums = square_sums};
+        square_sums = square_sums ? square_sums + update->cell.rows : NULL;
     }
     replicas->step->ops->update_dense(replicas->step->queue, replicas->jobs, count);
     sp_end_stage(replicas->step, SP_STAGE_ALL_REDUCE);

@@ -11,16 +11,16 @@ typedef struct {
     const sp_row_updates *rows; /* its jobs that accumulate are for these tables */
     sp_dense_update *jobs;
     float *gradients, *inbox;
-    size_t values;
+    size_t values, row_count;
     sp_span *spans;       /* [2 * ranks] */
     const float **pieces; /* [ranks] */
 } sp_replicas;
 
 void sp_replicas_init(sp_replicas *replicas, const sp_row_updates *rows, sp_arena *host);
 void sp_lay_out_replicas(sp_replicas *replicas);
-/* The most that a rank sends or receives in one exchange. */
-size_t sp_replica_exchange_bytes(const sp_replicas *replicas);
 void sp_clear_replica_gradients(const sp_replicas *replicas);
-shardplan_status sp_update_replicas(const sp_replicas *replicas, shardplan_error **error);
+/* With `square_sums` it changes nothing, and writes there each row's sum of squares. */
+shardplan_status sp_update_replicas(const sp_replicas *replicas, float *square_sums,
+                                    shardplan_error **error);
 
 #endif

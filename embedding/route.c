@@ -1,36 +1,39 @@
 /* shardplan_route: everything that can fail for lack of memory happens here, and the ranks agree
  * on it before any id moves. */
+#include "base/random.h"
 #include "embedding/step.h"
 
 #include <string.h>
 
-static void lay_out(shardplan_step *step)
+static void lay_out(sp_context *context)
 {
+    shardplan_step *step = (shardplan_step *)context;
     sp_lay_out_lists(&step->lists);
     sp_lay_out_pooling(&step->pooling);
-    if (step->context.layout->renorms)
+    if (context->layout->renorms)
         sp_lay_out_renorm(&step->renorms, &step->lists);
-    if (step->context.training)
+    if (context->training)
         sp_lay_out_weight_gradients(&step->weight_gradients);
-    sp_lay_out_update(&step->update);
+    sp_lay_out_update(&step->update, step->pooling.lookups, 1);
+}
+
+static void choose_tables_to_update(shardplan_step *step)
+{
+    const shardplan_plan *plan = step->context.plan;
+    bool *takes_part = step->update.takes_part;
+    memset(takes_part, 0, plan->table_count * sizeof *takes_part);
+    for (size_t f = 0; step->context.training && f < plan->feature_count; f++) {
+        const size_t t = plan->feature_tables[f];
+        takes_part[t] |= !step->inputs.is_absent[f] && sp_table_trains(&plan->tables[t]);
+    }
 }
 
 static void prepare(shardplan_step *step, shardplan_error **error)
 {
     sp_context *context = &step->context;
-    sp_budget *budget = &context->runtime->budget;
-    context->scratch = (sp_arena){0};
-    sp_exchanges_measure(&context->exchanges);
-    lay_out(step);
-    if (sp_exchanges_reserve(&context->exchanges, &context->scratch,
-                             sp_replica_exchange_bytes(&step->update.replicas), budget, error) ||
-        sp_buffer_reserve(budget, &step->buffer, (int64_t)context->scratch.used, "a step's buffers",
-                          error))
+    choose_tables_to_update(step);
+    if (sp_context_place(context, lay_out, error) != SHARDPLAN_OK)
         return;
-    context->scratch = (sp_arena){.base = step->buffer.data};
-    sp_exchanges_place(&context->exchanges, &context->scratch);
-    lay_out(step);
-
     const size_t bucketize = context->ops->bucketize_workspace(
         context->runtime->device, step->inputs.features, context->plan->feature_count);
     const size_t pool =
@@ -47,8 +50,7 @@ static shardplan_status route(shardplan_step *step, const shardplan_inputs *inpu
 {
     sp_context *context = &step->context;
     sp_intent intent = {.call = "shardplan_route",
-                        .detail = training,
-                        .mismatch = "they must agree on training",
+                        .mismatch = "they must agree on training, and on which features are absent",
                         .send = step->lists.header_buffer.outgoing,
                         .receive = step->lists.header_buffer.incoming};
     step->routed = step->awaits_backward = step->is_being_read = false;
@@ -57,6 +59,7 @@ static shardplan_status route(shardplan_step *step, const shardplan_inputs *inpu
     if (!local)
         sp_check_inputs(&step->inputs, inputs, &local);
     sp_end_stage(context, SP_STAGE_CHECK);
+    intent.detail = sp_hash(training, step->inputs.is_absent, context->plan->feature_count);
     if (!local)
         sp_post_headers(&step->lists);
     shardplan_status status = sp_step_agree(step, intent, local, error);
@@ -79,6 +82,12 @@ static shardplan_status route(shardplan_step *step, const shardplan_inputs *inpu
     return status;
 }
 
+static void release_buffers(shardplan_step *step)
+{
+    sp_context_release(&step->context);
+    sp_inputs_release(&step->inputs);
+}
+
 /* Buffers that an earlier batch made large may be all that stands in this one's way. Ranks agree on
  * a status, so they all try again or none does. */
 static shardplan_status route_in_any_room(shardplan_step *step, const shardplan_inputs *inputs,
@@ -88,14 +97,14 @@ static shardplan_status route_in_any_room(shardplan_step *step, const shardplan_
     shardplan_error *faults = NULL;
     shardplan_status status = route(step, inputs, training, local, &faults);
     if (status == SHARDPLAN_OUT_OF_MEMORY && step->has_old_buffers) {
-        sp_step_release_buffers(step);
+        release_buffers(step);
         shardplan_error_destroy(faults);
         faults = NULL;
         status = route(step, inputs, training, NULL, &faults);
     }
     step->has_old_buffers = status != SHARDPLAN_OUT_OF_MEMORY;
     if (status == SHARDPLAN_OUT_OF_MEMORY)
-        sp_step_release_buffers(step);
+        release_buffers(step);
     sp_error_move(error, faults);
     return status;
 }
@@ -108,6 +117,6 @@ shardplan_status shardplan_route(shardplan_step *step, const shardplan_inputs *i
     const shardplan_status status = sp_step_begin(step, __func__, call, &options, &local, error);
     if (status != SHARDPLAN_OK)
         return status;
-    return sp_step_end(step, route_in_any_room(step, inputs, options.training, local, error),
-                       error);
+    return sp_context_end(&step->context,
+                          route_in_any_room(step, inputs, options.training, local, error), error);
 }

@@ -23,12 +23,12 @@ void sp_row_updates_init(sp_row_updates *updates, sp_context *step, sp_arena *ho
     sp_exchanges_add(&step->exchanges, host, &updates->row_sums, 16);
 }
 
-static size_t row_sum_count(const sp_row_updates *updates, const sp_row_update *update)
+size_t sp_listed_ids(const sp_row_updates *updates, const sp_row_update *update)
 {
     size_t ids = 0;
     for (uint32_t i = 0; i < update->lookups; i++)
         ids += updates->lookups[update->first_lookup + i].list.count;
-    return SP_MIN(ids, update->cell.rows);
+    return ids;
 }
 
 void sp_lay_out_row_sums(sp_row_updates *updates, const sp_table_layout *table, bool is_max)
@@ -39,7 +39,8 @@ void sp_lay_out_row_sums(sp_row_updates *updates, const sp_table_layout *table, 
     for (uint32_t i = 0; i < table->cell_count; i++) {
         const sp_local_cell *cell = &table->cells[i];
         const sp_rank_set *peers = &table->receivers[cell->band];
-        const size_t count = row_sum_count(updates, &jobs[i]), bytes = count * sizeof(float);
+        const size_t ids = sp_listed_ids(updates, &jobs[i]);
+        const size_t count = SP_MIN(ids, cell->cell.rows), bytes = count * sizeof(float);
         band_bytes[cell->held_band] = bytes;
         jobs[i].row_sums = SP_TAKE(&updates->step->scratch, float, SP_MAX(count, 1));
         for (int peer = 0; peer < peers->count; peer++)

@@ -23,6 +23,7 @@ typedef struct {
 void sp_row_updates_init(sp_row_updates *updates, sp_context *step, sp_arena *host,
                          bool (*takes_part)(const sp_table *table));
 void sp_clear_row_updates(sp_row_updates *updates);
+size_t sp_listed_ids(const sp_row_updates *updates, const sp_row_update *update);
 /* For the last jobs, one for each of the table's cells. */
 void sp_lay_out_row_sums(sp_row_updates *updates, const sp_table_layout *table, bool is_max);
 size_t sp_row_update_workspace(const sp_row_updates *updates, shardplan_error **error);

@@ -1,46 +1,19 @@
-/* A step's life, and what its calls share. Its arrays of jobs are made once, as long as they can
- * get.
- */
+/* A step's life, and what its calls share. Its arrays of jobs are as long as they can get. */
 #include "embedding/step.h"
 
 #include "base/alloc.h"
 #include "base/sized.h"
 
-static size_t take_arrays(shardplan_step *step, void *memory)
+static void init(sp_context *context, sp_arena *host)
 {
-    sp_context *context = &step->context;
-    sp_arena arena = {.base = memory}, *host = &arena;
-    sp_exchanges_init(&context->exchanges, host, context->runtime->transport, context->rank,
-                      context->plan->world_size);
+    shardplan_step *step = (shardplan_step *)context;
     sp_inputs_init(&step->inputs, context, host);
     sp_outputs_init(&step->outputs, &step->inputs, host);
     sp_lists_init(&step->lists, &step->inputs, host);
     sp_renorm_init(&step->renorms, context, host);
     sp_pooling_init(&step->pooling, &step->lists, &step->outputs, host);
     sp_weight_gradients_init(&step->weight_gradients, &step->pooling, host);
-    sp_update_init(&step->update, context, step->pooling.lookups, host);
-    return arena.used;
-}
-
-static shardplan_status set_up(shardplan_step *step, shardplan_error **error)
-{
-    shardplan_runtime *runtime = step->context.runtime;
-    const size_t bytes = take_arrays(step, NULL);
-    shardplan_status status =
-        sp_budget_charge(&runtime->budget, (int64_t)bytes, "a step's descriptors", error);
-    if (status != SHARDPLAN_OK)
-        return status;
-    step->host_memory = (sp_span){sp_alloc(bytes, 1), bytes};
-    if (!step->host_memory.data)
-        return sp_out_of_memory(error, "a step's descriptors");
-    take_arrays(step, step->host_memory.data);
-    status = sp_runtime_open_queue(runtime, &step->link, error);
-    step->context.queue = step->link.queue;
-    /* No array goes to the device more often in a step than the lookups: to pool, for the weights'
-     * gradients, and to be sorted. */
-    return status == SHARDPLAN_OK
-               ? step->context.ops->queue_reserve(step->context.queue, 4 * bytes, error)
-               : status;
+    sp_update_init(&step->update, context, host);
 }
 
 shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_step **out,
@@ -52,14 +25,9 @@ shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_ste
         return status;
     shardplan_error *local = NULL;
     shardplan_step *step = SP_NEW(shardplan_step, 1);
-    if (step)
-        *step = (shardplan_step){.context = {.runtime = runtime,
-                                             .plan = runtime->plan,
-                                             .layout = runtime->layout,
-                                             .ops = runtime->device->ops,
-                                             .rank = runtime->rank}};
     runtime->handles += step != NULL;
-    status = step ? set_up(step, &local) : sp_out_of_memory(&local, "a step");
+    status = step ? sp_context_open(&step->context, runtime, init, &local)
+                  : sp_out_of_memory(&local, "a step");
     const sp_intent intent = {.call = __func__};
     status = sp_runtime_note(runtime, sp_comm_agree(runtime->comm, &intent, status, local, error));
     if (status == SHARDPLAN_OK && step) {
@@ -71,23 +39,12 @@ shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_ste
     return status;
 }
 
-void sp_step_release_buffers(shardplan_step *step)
-{
-    sp_budget *budget = &step->context.runtime->budget;
-    sp_exchanges_release(&step->context.exchanges, budget);
-    sp_inputs_release(&step->inputs);
-    sp_buffer_release(budget, &step->buffer);
-    sp_buffer_release(budget, &step->context.workspace);
-}
-
 void shardplan_step_destroy(shardplan_step *step)
 {
     if (!step)
         return;
-    sp_runtime_close_queue(step->context.runtime, &step->link);
-    sp_step_release_buffers(step);
-    sp_budget_refund(&step->context.runtime->budget, (int64_t)step->host_memory.bytes);
-    free(step->host_memory.data);
+    sp_context_close(&step->context);
+    sp_inputs_release(&step->inputs);
     sp_runtime_drop_handle(step->context.runtime, step->number);
     free(step);
 }
@@ -103,22 +60,13 @@ shardplan_status sp_step_begin(shardplan_step *step, const char *name, const sha
                                shardplan_call *call, shardplan_error **local,
                                shardplan_error **error)
 {
-    if (!step || step->context.runtime->is_destroyed ||
-        step->context.runtime->broken == SHARDPLAN_TRANSPORT_ERROR)
+    if (!step || !sp_runtime_can_agree(step->context.runtime))
         return sp_runtime_check(step ? step->context.runtime : NULL, name, error);
-    /* A device may fail after the ranks last agreed, so the others still have to hear of it. */
     (void)sp_runtime_check(step->context.runtime, name, local);
     (void)sp_read_sized(call, sizeof *call, theirs, "shardplan_call", local);
     step->context.ops->begin(step->context.queue, call->stream);
     sp_start_timing(&step->context, call->timing);
     return SHARDPLAN_OK;
-}
-
-shardplan_status sp_step_end(shardplan_step *step, shardplan_status status, shardplan_error **error)
-{
-    const shardplan_status ended =
-        step->context.ops->end(step->context.queue, status == SHARDPLAN_OK ? error : NULL);
-    return sp_runtime_note(step->context.runtime, status == SHARDPLAN_OK ? ended : status);
 }
 
 shardplan_status sp_step_agree(shardplan_step *step, sp_intent intent, shardplan_error *local,

@@ -2,7 +2,8 @@
  *
  *   route      check, exchange counts, lay out every later message, bucketize, exchange ids
  *   forward    renorm, pool, [exchange, sum within the host,] exchange partial bags, combine
- *   backward   spread, exchange, [spread within the host, exchange,] weight gradients, update */
+ *   backward   spread, exchange, [spread within the host, exchange,] weight gradients,
+ *              update or keep */
 #ifndef SP_EMBEDDING_STEP_H
 #define SP_EMBEDDING_STEP_H
 
@@ -20,25 +21,18 @@ struct shardplan_step {
     sp_weight_gradients weight_gradients;
     sp_update update;
 
-    sp_queue_link link;
     uint64_t number;
+    uint64_t forward_at; /* by the runtime's clock */
     bool routed, awaits_backward;
     bool is_being_read;   /* by neighbours, perhaps: the ranks last agreed within its forward */
     bool has_old_buffers; /* sized for an earlier batch */
-    sp_buffer buffer;     /* under the context's scratch */
-    sp_span host_memory;
 };
-
-/* Gives back all that grows with the batch. */
-void sp_step_release_buffers(shardplan_step *step);
 
 /* Starts a public call: reads `call` and opens the queue. A failure in *local still has to be
  * agreed on; one that is returned ends the call at once. */
 shardplan_status sp_step_begin(shardplan_step *step, const char *name, const shardplan_call *theirs,
                                shardplan_call *call, shardplan_error **local,
                                shardplan_error **error);
-shardplan_status sp_step_end(shardplan_step *step, shardplan_status status,
-                             shardplan_error **error);
 /* Consumes `local`, which is NULL where this rank has no fault. */
 shardplan_status sp_step_agree(shardplan_step *step, sp_intent intent, shardplan_error *local,
                                shardplan_error **error);

@@ -23,10 +23,10 @@ static void lay_out_answers(sp_weight_gradients *stage, size_t f)
         sp_lookup *lookups = sp_cell_lookups(stage->pooling, table, cell, f);
         for (int i = 0; i < table->askers; i++) {
             const int asker = table->first_asker + i;
-            if (lists->headers[sp_received_list(lists, f, cell, asker) - lists->received]
-                    .has_weights)
-                lookups[i].id_values =
-                    sp_segment_to(&stage->answers, asker, lookups[i].list.count * sizeof(float));
+            const sp_list_header *list = &lists->headers[sp_received_index(lists, f, cell, asker)];
+            lookups[i].id_values = list->has_weights ? sp_segment_to(&stage->answers, asker,
+                                                                     list->count * sizeof(float))
+                                                     : NULL;
         }
     }
 }
@@ -68,22 +68,28 @@ void sp_lay_out_weight_gradients(sp_weight_gradients *stage)
     }
 }
 
-shardplan_status sp_ask_for_weight_gradients(sp_weight_gradients *stage, bool *any,
-                                             shardplan_error **error)
+bool sp_ask_for_weight_gradients(sp_weight_gradients *stage, uint64_t forward_at,
+                                 shardplan_error **error)
 {
     const sp_lists *lists = stage->pooling->lists;
+    const sp_context *step = lists->step;
     const sp_reductions *sums = &stage->sums;
-    uint64_t wanted = 0;
-    for (size_t f = 0; f < sums->count; f++) {
+    bool wanted = false;
+    for (size_t f = 0; f < sums->count && !*error; f++) {
         const sp_feature_job *job = &lists->inputs->features[f];
+        const size_t t = step->plan->feature_tables[f];
         float *out = job->weights ? stage->pooling->outputs->matrices[f].weights_grad : NULL;
         sums->jobs[f].out = out ? out + job->checked.first : NULL;
         sums->jobs[f].count = out ? job->checked.count : 0;
-        wanted |= sums->jobs[f].count;
+        wanted |= sums->jobs[f].count > 0;
+        if (sums->jobs[f].count > 0 && step->runtime->states[t].changed_at > forward_at)
+            SP_FEATURE_FAULT(step, f, error,
+                             "its weights_grad needs the rows of table \"%s\", but an update or a "
+                             "load has changed them since the forward; with several steps in "
+                             "flight, set call.deferred and update after the last",
+                             step->plan->tables[t].name);
     }
-    const shardplan_status status = sp_comm_maximum(lists->step->runtime->comm, &wanted, error);
-    *any = wanted != 0;
-    return status;
+    return wanted;
 }
 
 shardplan_status sp_run_weight_gradients(sp_weight_gradients *stage, shardplan_error **error)

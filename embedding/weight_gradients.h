@@ -14,9 +14,9 @@ typedef struct {
 void sp_weight_gradients_init(sp_weight_gradients *stage, const sp_pooling *pooling,
                               sp_arena *host);
 void sp_lay_out_weight_gradients(sp_weight_gradients *stage);
-/* They cost a second gather, so owners first learn whether any rank wants them. */
-shardplan_status sp_ask_for_weight_gradients(sp_weight_gradients *stage, bool *any,
-                                             shardplan_error **error);
+/* Gives whether this rank wants any. They cost a second gather, so owners must learn of that. */
+bool sp_ask_for_weight_gradients(sp_weight_gradients *stage, uint64_t forward_at,
+                                 shardplan_error **error);
 shardplan_status sp_run_weight_gradients(sp_weight_gradients *stage, shardplan_error **error);
 
 #endif

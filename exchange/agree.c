@@ -11,7 +11,8 @@
 typedef struct {
     uint64_t detail, objects[2];
     shardplan_status status;
-    char call[36];
+    bool flag;
+    char call[35];
     char message[SP_GATHERED_BYTES - 64]; /* of the intent's all-to-all, if it fits */
 } vote;
 
@@ -99,7 +100,12 @@ static const vote *gather_votes(shardplan_comm *comm, const sp_intent *intent,
     link->objects[0] = comm->number;
     link->objects[1] = intent->object;
     vote *all = link->scratch.data, *own = all + comm->size;
-    *own = (vote){intent->detail, {comm->number, intent->object}, status, "", ""};
+    *own = (vote){intent->detail,
+                  {comm->number, intent->object},
+                  status,
+                  intent->any && *intent->any,
+                  "",
+                  ""};
     memcpy(own->call, intent->call, strnlen(intent->call, sizeof own->call - 1));
     for (int rank = 0; rank < comm->size; rank++) {
         const sp_span send = intent->send && !status ? intent->send[rank] : (sp_span){0};
@@ -139,6 +145,8 @@ shardplan_status sp_comm_agree(shardplan_comm *comm, const sp_intent *intent,
     const vote *all = gather_votes(comm, intent, status, error);
     status = all ? count_votes(comm, intent, all, local, error) : SHARDPLAN_TRANSPORT_ERROR;
     shardplan_error_destroy(local);
+    for (int rank = 0; status == SHARDPLAN_OK && intent->any && rank < comm->size; rank++)
+        *intent->any |= all[rank].flag;
     return status == SHARDPLAN_OK && intent->send ? deliver(comm, intent, all, error) : status;
 }
 

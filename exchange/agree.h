@@ -13,6 +13,7 @@ typedef struct {
     uint64_t object;      /* 0, or the number of the step or other object of the call */
     /* NULL, or an all-to-all that goes with the agreement, and is done if that holds. */
     const sp_span *send, *receive;
+    bool *any; /* NULL; or a flag that is then set if any rank's was */
 } sp_intent;
 
 /* Every collective call starts with one, among all ranks, so that no other message meets another

@@ -47,6 +47,13 @@ shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_s
 shardplan_status sp_exchanges_copy(sp_exchanges *all, sp_queue *queue, const sp_span *send,
                                    const sp_span *receive, shardplan_error **error);
 
+/* Lets the segments be listed anew, within the room that they have. */
+static inline void sp_empty_spans(sp_all_to_all *buffer, int ranks)
+{
+    for (int rank = 0; rank < ranks; rank++)
+        buffer->outgoing[rank].bytes = buffer->incoming[rank].bytes = 0;
+}
+
 static inline void *sp_span_append(sp_span *span, size_t bytes, size_t alignment)
 {
     sp_arena arena = {span->data, span->bytes};

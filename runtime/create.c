@@ -139,6 +139,8 @@ static void free_if_unused(shardplan_runtime *runtime)
 {
     if (!runtime->is_destroyed || runtime->handles > 0)
         return;
+    if (runtime->kept)
+        runtime->destroy_kept(runtime->kept);
     sp_layout_destroy(runtime, runtime->layout);
     sp_shards_destroy(runtime);
     if (runtime->queue)

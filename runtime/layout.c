@@ -176,7 +176,8 @@ static void lay_out_features(const shardplan_plan *plan, sp_layout *layout, sp_t
     table->first_lookup = layout->lookups;
     layout->lookups += table->cell_count * count * (size_t)table->askers;
     layout->renorms |= table->table->max_norm > 0;
-    layout->trains |= sp_table_trains(table->table);
+    layout->trains |= sp_table_trains(table->table) || table->table->frozen;
+    layout->narrows |= !sp_table_trains(table->table) || table->table->dtype != SHARDPLAN_FP32;
 }
 
 static shardplan_status upload_cuts(shardplan_runtime *runtime, sp_layout *layout,

@@ -59,7 +59,8 @@ typedef struct sp_layout {
     sp_table_layout *tables;
     sp_feature_layout *features;
     size_t lists, received_lists, lookups; /* totals */
-    bool renorms, trains;                  /* some table does */
+    bool renorms, trains;                  /* some table does; being frozen counts as training */
+    bool narrows; /* some table's messages need less room than fp32 both ways */
     sp_buffer device_cuts;
     void *memory;
     int64_t charged_bytes;
@@ -80,6 +81,11 @@ static inline uint32_t sp_column_width(const sp_table_layout *table, uint32_t co
     return (uint32_t)(table->column_cuts[column + 1] - table->column_cuts[column]);
 }
 
+static inline size_t sp_lookups_per_cell(const sp_table_layout *table)
+{
+    return table->table->feature_count * (size_t)table->askers;
+}
+
 static inline const sp_rank_set *sp_list_receivers(const sp_feature_layout *feature, uint32_t list)
 {
     return &feature->table->receivers[feature->bucketized ? list : feature->table->bands];
@@ -90,6 +96,12 @@ static inline bool sp_is_own_list(const sp_feature_layout *feature, int rank)
 {
     const sp_rank_set *receivers = sp_list_receivers(feature, 0);
     return !feature->bucketized && receivers->count == 1 && receivers->ranks[0] == rank;
+}
+
+/* A mean over uncut rows is divided where it is pooled, so that it travels as the caller has it. */
+static inline bool sp_owners_scale(const sp_table_layout *table)
+{
+    return table->table->pooling == SHARDPLAN_POOL_MEAN && table->bands == 1;
 }
 
 static inline bool sp_table_trains(const sp_table *table)

@@ -12,13 +12,16 @@ typedef struct {
     sp_range rows, columns;
     void *weights;
     float *state[SP_MAX_STATES]; /* each sp_state_width() wide, or NULL */
+    float *gradient;             /* of a layer, once one has been kept */
 } sp_stored_shard;
 
 /* What changes of a parameter, beside its shards. */
 typedef struct {
     size_t first_shard, shard_count; /* in the runtime's shards */
     double learning_rate;
-    int64_t steps; /* training steps so far */
+    int64_t steps;       /* updates so far */
+    uint64_t changed_at; /* the runtime's clock at its last update or load */
+    bool is_kept;        /* a gradient of it awaits the update */
 } sp_parameter_state;
 
 struct shardplan_runtime {
@@ -41,6 +44,11 @@ struct shardplan_runtime {
     sp_buffer storage;
     struct sp_loaded_file *loaded; /* kept by checkpoint/history.c */
     size_t loaded_count;
+
+    uint64_t clock;            /* counts changes of parameters */
+    sp_buffer layer_gradients; /* under the shards' `gradient` */
+    struct sp_kept *kept;      /* the tables' gradients; made by embedding/kept.c */
+    void (*destroy_kept)(struct sp_kept *kept);
 
     struct sp_layout *layout;   /* who asks whom for what */
     struct sp_queue_link *open; /* the queues of steps and dense layers */
@@ -66,13 +74,16 @@ void sp_runtime_drop_handle(shardplan_runtime *runtime, uint64_t number);
 /* Refuses a NULL, destroyed or broken runtime; every public call starts here. */
 shardplan_status sp_runtime_check(const shardplan_runtime *runtime, const char *call,
                                   shardplan_error **error);
+/* A device may fail after the ranks last agreed, so the others still have to hear of it. */
+static inline bool sp_runtime_can_agree(const shardplan_runtime *runtime)
+{
+    return runtime && !runtime->is_destroyed && runtime->broken != SHARDPLAN_TRANSPORT_ERROR;
+}
+
 /* Passes a status on, and marks the runtime broken after a device or transport error. */
 shardplan_status sp_runtime_note(shardplan_runtime *runtime, shardplan_status status);
 
 void sp_runtime_progress(const shardplan_runtime *runtime, const char *what, int64_t done,
                          int64_t total);
-
-/* The rule of a parameter's next training step. Add 1 to its `steps` once that is done. */
-sp_rule sp_next_rule(const shardplan_runtime *runtime, size_t parameter, double gradient_scale);
 
 #endif

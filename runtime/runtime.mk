@@ -1,4 +1,5 @@
 libruntime_la_SOURCES += \
 	kernels/budget.c kernels/budget.h kernels/device.h kernels/jobs.h runtime/caller_memory.c \
-	runtime/create.c runtime/layout.c runtime/layout.h runtime/optimizer.c runtime/runtime.c \
+	runtime/create.c runtime/layer_gradients.c runtime/layer_gradients.h runtime/layout.c \
+	runtime/layout.h runtime/optimizer.c runtime/optimizer.h runtime/runtime.c \
 	runtime/runtime.h runtime/shards.c runtime/shards.h

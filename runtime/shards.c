@@ -87,6 +87,7 @@ shardplan_status sp_shards_create(shardplan_runtime *runtime, shardplan_error **
 void sp_shards_destroy(shardplan_runtime *runtime)
 {
     sp_buffer_release(&runtime->budget, &runtime->storage);
+    sp_buffer_release(&runtime->budget, &runtime->layer_gradients);
     free(runtime->loaded);
     free(runtime->shards);
     free(runtime->states);
@@ -128,11 +129,16 @@ static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, 
     if (how != KEEP_WEIGHTS)
         runtime->device->ops->fill(runtime->queue, &fill, 1);
 
-    sp_copy zeros[SP_MAX_STATES];
-    for (int s = 0; s < SP_MAX_STATES; s++)
-        zeros[s] = (sp_copy){.to = fill.cell.state[s],
-                             .bytes = rows.size * state_width(runtime, shard, s) * sizeof(float)};
-    runtime->device->ops->copy(runtime->queue, zeros, SP_MAX_STATES);
+    for (int s = 0; s < SP_MAX_STATES && shard->state[s]; s++) {
+        const uint32_t width = (uint32_t)state_width(runtime, shard, s);
+        const sp_fill state = {.cell = {.weights = fill.cell.state[s],
+                                        .rows = fill.cell.rows,
+                                        .width = width,
+                                        .row_bytes = width * sizeof(float)},
+                               .padding = SP_NONE,
+                               .low = (float)parameter->optimizer.initial_accumulator_value};
+        runtime->device->ops->fill(runtime->queue, &state, 1);
+    }
 }
 
 static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, size_t count,
@@ -140,7 +146,7 @@ static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, si
 {
     const sp_device_ops *ops = runtime->device->ops;
     shardplan_status status =
-        ops->queue_reserve(runtime->queue, sizeof(sp_fill) + 2 * sizeof(sp_copy), error);
+        ops->queue_reserve(runtime->queue, (1 + SP_MAX_STATES) * sizeof(sp_fill), error);
     int64_t total = 0, done = 0;
     for (size_t i = first; i < first + count; i++)
         total += sp_memory_total(
@@ -193,19 +199,23 @@ shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_
         return SHARDPLAN_INVALID;
     const sp_stored_shard *shard = &runtime->shards[index];
     const sp_parameter *parameter = &runtime->parameters[shard->parameter];
-    const shardplan_local_shard view = {
-        .table = shard->parameter,
-        .row_offset = shard->rows.offset,
-        .column_offset = shard->columns.offset,
-        .rows = shard->rows.size,
-        .columns = shard->columns.size,
-        .weights = shard->weights,
-        .row_stride = shard->columns.size,
-        .state = shard->state[0],
-        .second_state = shard->state[1],
-        .state_stride = sp_optimizer_kinds[parameter->optimizer.type].state[0].per_row
-                            ? 1
-                            : shard->columns.size,
-        .dtype = parameter->dtype};
+    const sp_state_array *arrays = sp_optimizer_kinds[parameter->optimizer.type].state;
+    const shardplan_local_shard view = {.table = shard->parameter,
+                                        .row_offset = shard->rows.offset,
+                                        .column_offset = shard->columns.offset,
+                                        .rows = shard->rows.size,
+                                        .columns = shard->columns.size,
+                                        .weights = shard->weights,
+                                        .row_stride = shard->columns.size,
+                                        .state = shard->state[0],
+                                        .second_state = shard->state[1],
+                                        .state_stride = arrays[0].per_row ? 1 : shard->columns.size,
+                                        .dtype = parameter->dtype,
+                                        .second_state_stride =
+                                            arrays[1].per_row ? 1 : shard->columns.size,
+                                        .state_name = arrays[0].name,
+                                        .second_state_name = arrays[1].name,
+                                        .state_per_row = arrays[0].per_row,
+                                        .second_state_per_row = arrays[1].per_row};
     return sp_write_sized(out, &view, sizeof view);
 }

@@ -16,6 +16,14 @@ void sp_shards_destroy(shardplan_runtime *runtime);
 sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *shard, int64_t first,
                       int64_t rows);
 
+/* A rank has one shard of a layer's parameter, or none if that would be empty. */
+static inline const sp_stored_shard *sp_layer_shard(const shardplan_runtime *runtime,
+                                                    size_t parameter)
+{
+    const sp_parameter_state *state = &runtime->states[parameter];
+    return state->shard_count ? &runtime->shards[state->first_shard] : NULL;
+}
+
 /* The row's index among `rows`, or SP_NONE if it lies outside. */
 static inline uint32_t sp_row_within(int64_t row, sp_range rows)
 {

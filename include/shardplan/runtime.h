@@ -164,7 +164,7 @@ typedef struct {
     shardplan_index_type id_type;
     shardplan_index_type offset_type; /* of offsets or lengths */
     int64_t first_id;                 /* where `ids` starts in the whole batch; only for messages */
-    int64_t bags, first_bag;          /* with has_bags, in place of those of shardplan_inputs */
+    int64_t bags, first_bag;          /* 0 bags without has_bags: both are the batch's */
     bool has_bags;
     /* The feature is left out of this step, by every rank. Its other fields, its output and its
      * gradient are not read. */

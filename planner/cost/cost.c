@@ -94,16 +94,14 @@ static void send_to_all(const sp_model *model, sp_cost_stage stage, double bytes
 }
 
 /* `bands` of the shard's host sum their partial bags before these cross the network. */
-static void return_bags(const sp_model *model, const sp_table *table, double bytes, double bands,
+static void return_bags(const sp_model *model, sp_cost_stage stage, double bytes, double bands,
                         sp_cost *cost)
 {
     const shardplan_plan *plan = model->plan;
     const double far = (plan->world_size - plan->local_size) * bytes;
     const double near = (plan->local_size - 1) * bytes + far * (bands - 1) / bands;
-    send(model, SP_COST_SEND_BAGS, near, far / bands, cost);
-    if (is_trained(table))
-        send(model, SP_COST_SEND_GRADIENTS, near, far / bands, cost);
-    if (bands > 1)
+    send(model, stage, near, far / bands, cost);
+    if (bands > 1 && stage == SP_COST_SEND_BAGS)
         cost->seconds[SP_COST_SEND_BAGS] +=
             (far + far / bands) * model->hardware.seconds[SP_COPIED_BYTE];
 }
@@ -119,13 +117,15 @@ static demand answer(const sp_model *model, const sp_table *table, const sp_shap
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = route_of(model, f, shape);
         const sp_flow flow = sp_expected_flow(plan, f, cut, route, share);
-        const double partial = flow.column_bytes * columns;
+        const double partial = flow.forward_column_bytes * columns;
+        const double bands =
+            route == SP_ROUTE_MASKED ? (double)cut->row_bands / (double)cut->hosts : 1;
         if (!cut->replicated || table->max_norm > 0)
             send_to_all(model, SP_COST_SEND_IDS, flow.list_bytes, cost);
         if (!cut->replicated)
-            return_bags(model, table, partial,
-                        route == SP_ROUTE_MASKED ? (double)cut->row_bands / (double)cut->hosts : 1,
-                        cost);
+            return_bags(model, SP_COST_SEND_BAGS, partial, bands, cost);
+        if (!cut->replicated && is_trained(table))
+            return_bags(model, SP_COST_SEND_GRADIENTS, flow.column_bytes * columns, bands, cost);
         cost->seconds[SP_COST_POOL] += askers * partial * model->hardware.seconds[SP_COPIED_BYTE];
         asked.ids += askers * flow.ids;
         asked.hits += askers * flow.hits;
@@ -233,7 +233,7 @@ static void combine(const sp_model *model, const sp_table *table, const sp_cut *
     double partials = (double)cut->row_bands;
     if (route == SP_ROUTE_MASKED)
         partials = at_home * partials + (1 - at_home) * (double)cut->hosts;
-    const double reads = partials * (flow->column_bytes * width * unit[SP_COPIED_BYTE] +
+    const double reads = partials * (flow->forward_column_bytes * width * unit[SP_COPIED_BYTE] +
                                      flow->bags * pieces * unit[SP_BAG]);
     const double copies = bags * width * sizeof(float) * unit[SP_COPIED_BYTE];
     /* To write part of a line, memory must read it first. */

@@ -59,7 +59,7 @@ const sp_key sp_plan_keys[] = {
     {"topology", .keys = sp_topology_keys},
     {"batch_size", SP_KEY_WHOLE, FIELD(shardplan_plan, batch_size), .fallback = 512, .min = 1,
      .max = INT64_MAX},
-    {"accumulate", SP_KEY_WHOLE, FIELD(shardplan_plan, accumulate), .fallback = 1, .min = 1,
+    {"accumulate", SP_KEY_WHOLE, FIELD(shardplan_plan, accumulate), .fallback = 0, .min = 0,
      .max = INT32_MAX},
     {"optimizer", .keys = sp_optimizer_keys},
     {"tables", .keys = sp_table_keys},

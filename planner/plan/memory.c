@@ -9,6 +9,7 @@ enum {
     PER_FEATURE = 768,     /* its descriptors, from the input to the update */
     PER_LIST = 160,        /* its counts, its descriptors and its padding in a message */
     PER_LOOKUP = 320,      /* the same, and the padding of its partial bags */
+    PER_KEPT_LOOKUP = 768, /* its descriptors in a kept backward, and its arrays' padding */
     PER_PICK = 8,          /* where a bucketized id's partial bag comes back */
     PER_SORTED_ID = 16,    /* a (row, bag) pair, and room to sort it */
     PER_GRADIENT_BAG = 16, /* where a bag's gradient lies */
@@ -76,6 +77,7 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     double answered = cut->replicated ? 0 : askers - 1;
     if (cut->row_bands == 1 && answered > 0)
         answered--;
+    const double backwards = table->optimizer.type ? (double)plan->accumulate : 0;
     double bytes = 0, ids = 0, bags = 0;
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = sp_choose_route(plan, f, cut);
@@ -86,6 +88,9 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
             sp_expected_flow(plan, f, cut, route, SP_MIN(share * sampling_margin(ids_here), 1));
         const double partial = flow.column_bytes * (double)columns;
         bytes += (askers - 1) * flow.list_bytes + answered * partial + askers * PER_LOOKUP;
+        bytes += table->weighted ? askers * flow.ids * sizeof(float) : 0; /* their gradients */
+        bytes += backwards * askers * (flow.list_bytes + partial);
+        bytes += (double)(plan->accumulate + (plan->accumulate > 0)) * askers * PER_KEPT_LOOKUP;
         /* As a relay it receives its host's partials for its share of the other hosts' ranks. */
         if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands)
             bytes += (plan->world_size - plan->local_size) * partial;
@@ -96,6 +101,10 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
         ids += askers * flow.ids;
         bags += askers * flow.bags;
     }
+    if (backwards > 0) /* their update has buffers of its own */
+        bytes += row_update_bytes(plan, table, cut, (double)rows, (double)columns, backwards * ids,
+                                  backwards * bags) +
+                 (cut->replicated ? (double)rows : backwards * ids / GPU_SPAN_IDS) * sizeof(float);
     sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
     memory.buffers = with_headroom(
         bytes + row_update_bytes(plan, table, cut, (double)rows, (double)columns, ids, bags));
@@ -122,6 +131,8 @@ int64_t sp_asking_bytes(const shardplan_plan *plan, const sp_table *table, const
             bytes += bands * flow.ids * per_bucketized_id;
         else /* one from each other host, and at worst all from the rank's own */
             partials = (double)(cut->hosts - 1 + sp_divide_up(cut->row_bands, cut->hosts));
+        if (table->weighted) /* each cell's gradients of them, and where each id went */
+            bytes += bands * ((double)cut->column_bands + 1) * flow.ids * sizeof(float);
         if (!pools_in_place)
             bytes += partials * flow.column_bytes * (double)table->columns;
         if (table->pooling == SHARDPLAN_POOL_MEAN)
@@ -136,7 +147,8 @@ void sp_tables_memory(const shardplan_plan *plan, sp_memory *ranks)
 {
     sp_memory everywhere = {0};
     for (int rank = 0; rank < plan->world_size; rank++)
-        ranks[rank] = (sp_memory){.buffers = PER_STEP + PER_RANK * (int64_t)plan->world_size};
+        ranks[rank] = (sp_memory){.buffers = (plan->accumulate > 0 ? 2 : 1) *
+                                             (PER_STEP + PER_RANK * (int64_t)plan->world_size)};
     for (size_t t = 0; t < plan->table_count; t++) {
         const sp_table *table = &plan->tables[t];
         if (!table->grid.ranks)

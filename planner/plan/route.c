@@ -60,7 +60,8 @@ static double chance_of_a_hit(double share, double length)
 sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
                          sp_route route, double share)
 {
-    const shardplan_pooling pooling = plan->tables[plan->feature_tables[feature]].pooling;
+    const sp_table *table = &plan->tables[plan->feature_tables[feature]];
+    const shardplan_pooling pooling = table->pooling;
     const double factor = plan->pooling_factors[feature], ids = (double)plan->batch_size * factor;
     const bool unpooled = pooling == SHARDPLAN_POOL_NONE, is_max = pooling == SHARDPLAN_POOL_MAX;
     const double length = unpooled ? 1 : factor;
@@ -73,10 +74,16 @@ sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cu
         has_offsets = length > 1;
     }
     const bool has_positions = is_max && route == SP_ROUTE_BUCKETIZED;
-    flow.list_bytes = flow.ids * (has_positions ? 8 : 4) + (has_offsets ? flow.bags * 4 : 0);
+    const bool has_scales = pooling == SHARDPLAN_POOL_MEAN && cut->row_bands == 1;
+    flow.list_bytes = 4 * (flow.ids * (1 + has_positions + table->weighted) +
+                           flow.bags * (has_offsets + has_scales));
     /* A partial max carries its winner, unless it is whole and no gradient will follow. */
-    const bool trains = plan->tables[plan->feature_tables[feature]].optimizer.type != 0;
+    const bool trains = table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
     flow.column_bytes = flow.bags * (is_max && (cut->row_bands > 1 || trains) ? 8 : 4);
+    const bool are_stored_values = is_max || (!has_offsets && !table->weighted);
+    flow.forward_column_bytes =
+        flow.column_bytes -
+        (are_stored_values && table->dtype != SHARDPLAN_FP32 ? 2 * flow.bags : 0);
     return flow;
 }
 

@@ -34,8 +34,9 @@ typedef struct {
     double ids;          /* that it receives */
     double hits;         /* of those, in its rows */
     double bags;         /* that it pools and returns */
-    double list_bytes;   /* of ids, offsets and positions */
-    double column_bytes; /* of its partial bags, per column; their gradients take as many */
+    double list_bytes;   /* of ids, offsets, weights, positions and scales */
+    double column_bytes; /* of its partial bags' gradients, per column, and so of their room */
+    double forward_column_bytes; /* of those bags: single rows and maxima travel as stored */
 } sp_flow;
 
 /* `share` is the cell's part of the table's ids. */

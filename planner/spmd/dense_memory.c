@@ -20,6 +20,11 @@ static bool add_parameters(const shardplan_plan *plan, sp_memory *ranks)
             sp_memory_add(&ranks[shard.rank],
                           sp_storage_memory(p->dtype, p->optimizer.type, shard.rows.size,
                                             shard.columns.size));
+            /* A kept gradient, with a number per row for its norm, and their padding. */
+            const int64_t kept =
+                sp_add(sp_multiply(shard.rows.size, 4 * (shard.columns.size + 2)), 128);
+            if (plan->accumulate > 0 && p->optimizer.type != SHARDPLAN_NO_OPTIMIZER)
+                sp_memory_add(&ranks[shard.rank], (sp_memory){.buffers = kept});
         }
     }
     sp_parameters_destroy(parameters, count);

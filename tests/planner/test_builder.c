@@ -279,7 +279,7 @@ static void training_controls_survive_a_file(void **state)
     shardplan_builder_set_accumulate(builder, 3);
     shardplan_builder_add_table(builder, &table);
     shardplan_plan *built = finish(builder), *plan = read_back(built);
-    assert_true(shardplan_plan_accumulate(plan) == 3 && shardplan_plan_accumulate(*state) == 1);
+    assert_true(shardplan_plan_accumulate(plan) == 3 && shardplan_plan_accumulate(*state) == 0);
     shardplan_plan_table(plan, TABLE_COUNT, &table);
     assert_true(table.frozen && table.weighted && !table.optimizer);
     shardplan_plan_table(plan, COPIED, &table);

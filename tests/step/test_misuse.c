@@ -85,7 +85,7 @@ static void one_ranks_bad_matrices_are_refused(void **state)
         bool missing;
         int64_t stride;
         shardplan_dtype dtype;
-    } cases[] = {{.missing = true}, {.stride = 1}, {.stride = -64}, {.dtype = SHARDPLAN_FP16}};
+    } cases[] = {{.missing = true}, {.stride = 1}, {.stride = -64}, {.dtype = 9}};
     for (size_t c = 0; c < 2 * SP_COUNT(cases); c++) {
         const bool gradients = c % 2;
         pass_draw_exactly(p, c, BAGS, LENGTH);

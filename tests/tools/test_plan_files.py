@@ -74,7 +74,7 @@ FAULTS = [
     ('"beta1": 0.8', '"initial_accumulator_value": 1', "is not a key of adam"),
     ('"beta1": 0.8', '"weight_decay": -1', "weight_decay is -1; allowed: a number, 0 or more"),
     ('"beta1": 0.8', '"stochastic_rounding": 1', "is 1; allowed: true or false"),
-    ('"batch_size": 16', '"accumulate": 0', "accumulate is 0; allowed: a whole number from 1"),
+    ('"batch_size": 16', '"accumulate": -1', "accumulate is -1; allowed: a whole number from 0"),
     ("[20, 0.5]", "[20]", "one for each of the table's 2 features"),
     ('"padding_idx": -2', '"padding_idx": -10', "is -10; allowed: a whole number from -9 to 8"),
     ('"max": 0.5', '"max": -1', "init.max is -1; allowed: a number no less than min"),
