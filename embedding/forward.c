@@ -14,7 +14,8 @@ static shardplan_status forward(shardplan_step *step, const shardplan_matrices *
     /* Pooling changes nothing that others see, so the ranks agree once it is done, in place of a
      * signal. max_norm does, as does writing over bags that are still being read. */
     if (step->context.layout->renorms || step->is_being_read) {
-        const sp_intent early = {.call = intent.call, .detail = 1};
+        sp_intent early = intent;
+        early.detail++;
         shardplan_status status = sp_step_agree(step, early, local, error);
         if (status == SHARDPLAN_OK)
             status = sp_run_row_updates(&step->renorms, SP_STAGE_RENORM, error);

@@ -13,7 +13,7 @@ typedef struct {
     sp_dice dice; /* the same on every rank */
     bool tf32;    /* for sp_rig_start() */
     size_t host_count, device_count;
-    void *host[256], *device[32];
+    void *host[512], *device[32];
 } sp_rig;
 
 /* For a plan on the test's ranks and device. */

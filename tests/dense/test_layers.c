@@ -175,6 +175,64 @@ static void check_step(sp_rig *rig, shardplan_dense *dense, int64_t samples, boo
     }
 }
 
+static double add_to(double *sum, const double *more, int64_t count)
+{
+    double squares = 0;
+    for (int64_t i = 0; i < count; i++) {
+        sum[i] += more[i];
+        squares += sum[i] * sum[i];
+    }
+    return squares;
+}
+
+static void keep_gradients(sp_rig *rig, shardplan_dense *dense, int64_t samples,
+                           const sp_exact *first, const sp_exact *last)
+{
+    sp_range own;
+    own.size = shardplan_dense_samples(dense, samples, &own.offset);
+    const rows in = {own, first->middle, first->middle}, out = {own, last->width, last->width};
+    const shardplan_call call = {
+        .size = sizeof call, .training = true, .gradient_scale = 0.5, .deferred = true};
+    shardplan_dense_batch batch = {
+        sizeof batch, samples, upload_rows(rig, in, first->x), upload_rows(rig, out, NULL), 0, 0};
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_dense_forward(dense, &batch, &call, &error), &error);
+    batch.input = NULL;
+    batch.output = upload_rows(rig, out, last->dy);
+    assert_ok(shardplan_dense_backward(dense, &batch, &call, &error), &error);
+}
+
+/* Of three backwards the first is dropped, and the others' sum is clipped to half its norm. */
+static void check_accumulation(sp_rig *rig, shardplan_dense *dense)
+{
+    const size_t count = rig->runtime->plan->dense.layer_count;
+    sp_exact exact[3][MAX_LAYERS] = {0};
+    for (int i = 0; i < 3; i++) {
+        const int64_t samples = sp_draw_between(&rig->dice, 0, 9);
+        step_exactly(rig, samples, exact[i]);
+        keep_gradients(rig, dense, samples, exact[i], &exact[i][count - 1]);
+        if (i == 0)
+            shardplan_runtime_drop_gradients(rig->runtime);
+    }
+    double squares = 0, norm;
+    for (size_t l = 0; l < count; l++) {
+        const sp_exact *sum = &exact[1][l];
+        squares +=
+            add_to(sum->dweight, exact[2][l].dweight, sum->weight ? sum->middle * sum->width : 0);
+        squares += add_to(sum->dbias, exact[2][l].dbias, sum->bias ? sum->width : 0);
+    }
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_runtime_gradient_norm(rig->runtime, NULL, &norm, &error), &error);
+    sp_expect_close(rig, "norm", &norm, &(double){0.5 * sqrt(squares)}, 1, 2e-5);
+    const shardplan_call call = {.size = sizeof call, .max_grad_norm = (norm + 1e-6) / 2};
+    assert_ok(shardplan_runtime_update(rig->runtime, &call, &error), &error);
+    size_t parameter = 0;
+    for (size_t l = 0; l < count; l++) {
+        expect_update(rig, &parameter, exact[1][l].weight, exact[1][l].dweight, 0.25);
+        expect_update(rig, &parameter, exact[1][l].bias, exact[1][l].dbias, 0.25);
+    }
+}
+
 static void any_layers_match_the_reference(void **state)
 {
     (void)state;
@@ -189,6 +247,8 @@ static void any_layers_match_the_reference(void **state)
             check_step(&rig, dense, sp_draw_between(&rig.dice, 0, 9), !options.no_input_grad);
             sp_rig_clear(&rig);
         }
+        if (seed % 3 == 0)
+            check_accumulation(&rig, dense);
         shardplan_dense_destroy(dense);
         sp_rig_stop(&rig);
     }
@@ -339,6 +399,20 @@ static void bad_calls_fail_on_every_rank(void **state)
     assert_refused(shardplan_dense_backward(net->dense, &net->batch, NULL, &error), "only once");
 }
 
+static void a_backward_needs_the_weights_of_its_forward(void **state)
+{
+    mlp *net = *state;
+    shardplan_dense *first = net->dense;
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_dense_create(net->rig.runtime, NULL, &net->dense, &error), &error);
+    assert_ok(shardplan_dense_forward(first, &net->batch, &training, &error), &error);
+    assert_ok(train(net, &error), &error);
+    shardplan_dense_batch gradients = net->batch;
+    for (int i = 0; i < 2; i++, gradients.input = NULL) /* the first layer needs the second's */
+        assert_refused(shardplan_dense_backward(first, &gradients, NULL, &error), "has changed");
+    shardplan_dense_destroy(first);
+}
+
 #define mlp_test(test) cmocka_unit_test_setup_teardown(test, start_mlp, stop_mlp)
 
 int main(void)
@@ -350,6 +424,7 @@ int main(void)
         mlp_test(a_step_keeps_to_the_planned_memory),
         mlp_test(each_failed_allocation_fails_every_rank),
         mlp_test(bad_calls_fail_on_every_rank),
+        mlp_test(a_backward_needs_the_weights_of_its_forward),
     };
     return SP_RUN_ON_RANKS(tests, 1, 3, 4);
 }

@@ -1,6 +1,7 @@
 #include "tests/step/design.h"
 
 #include "base/arithmetic.h"
+#include "tests/support/weights.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -30,6 +31,18 @@ static table_design draw_table(sp_dice *dice, bool large, bool trains)
     return table;
 }
 
+static void draw_controls(sp_dice *dice, table_design *table)
+{
+    table->frozen = sp_one_in(dice, 5);
+    table->optimizer =
+        table->frozen ? 0 : sp_draw_between(dice, SHARDPLAN_SGD, SHARDPLAN_ROWWISE_ADAM);
+    table->weight_decay = sp_one_in(dice, 2) ? 0.125 : 0;
+    table->decoupled = sp_one_in(dice, 2);
+    table->stochastic = sp_one_in(dice, 2);
+    if (table->optimizer == SHARDPLAN_ADAGRAD || table->optimizer == SHARDPLAN_ROWWISE_ADAGRAD)
+        table->first_sum = sp_one_in(dice, 2) ? 0.5 : 0;
+}
+
 design design_draw(uint64_t seed)
 {
     sp_dice dice = {.seed = seed};
@@ -41,6 +54,9 @@ design design_draw(uint64_t seed)
     d.table_count = (size_t)sp_draw_between(&dice, 1, large ? 3 : MOST_TABLES);
     for (size_t t = 0; t < d.table_count; t++)
         d.tables[t] = draw_table(&dice, large, trains);
+    d.mixed = seed % 3 != 0;
+    for (size_t t = 0; trains && d.mixed && t < d.table_count; t++)
+        draw_controls(&dice, &d.tables[t]);
     return d;
 }
 
@@ -61,6 +77,11 @@ design design_varied(void)
                                      .shared = t == 2};
     }
     return d;
+}
+
+bool design_trains(const design *d)
+{
+    return d->tables[0].optimizer || d->tables[0].frozen;
 }
 
 size_t design_feature_count(const design *d)
@@ -134,13 +155,17 @@ static void add_table(shardplan_builder *builder, const char *name, const table_
     char names[2][16];
     for (int i = 0; i < 2; i++)
         (void)snprintf(names[i], sizeof names[i], "f%d", first_feature + i);
-    const bool adam = from->optimizer == SHARDPLAN_ADAM, sgd = from->optimizer == SHARDPLAN_SGD;
+    const bool adam = from->optimizer >= SHARDPLAN_ADAM, sgd = from->optimizer == SHARDPLAN_SGD;
     const shardplan_optimizer optimizer = {.size = sizeof optimizer,
                                            .type = from->optimizer,
                                            .learning_rate = DESIGN_RATE,
                                            .eps = sgd ? 0 : DESIGN_EPS,
                                            .beta1 = adam ? DESIGN_BETA1 : 0,
-                                           .beta2 = adam ? DESIGN_BETA2 : 0};
+                                           .beta2 = adam ? DESIGN_BETA2 : 0,
+                                           .weight_decay = from->weight_decay,
+                                           .decoupled_weight_decay = from->decoupled,
+                                           .initial_accumulator_value = from->first_sum,
+                                           .stochastic_rounding = from->stochastic};
     const shardplan_table table = {.size = sizeof table,
                                    .name = name,
                                    .num_embeddings = from->rows,
@@ -157,6 +182,8 @@ static void add_table(shardplan_builder *builder, const char *name, const table_
                                    .has_init = true,
                                    .init_min = from->narrow ? -0.5000001 : -1,
                                    .init_max = from->narrow ? -0.5 : 1,
+                                   .frozen = from->frozen,
+                                   .weighted = from->weighted,
                                    .optimizer = from->optimizer ? &optimizer : NULL};
     shardplan_builder_add_table(builder, &table);
 }
@@ -176,6 +203,7 @@ shardplan_plan *design_plan(const design *d, int world_size)
     assert_ok(shardplan_builder_create(&builder, &error), &error);
     shardplan_builder_set_topology(builder, &topology);
     shardplan_builder_set_batch_size(builder, d->bags);
+    shardplan_builder_set_accumulate(builder, d->accumulate);
     sp_dice dice = {.seed = d->seed * 1000};
     for (int t = 0, feature = 0; t < (int)d->table_count; feature += 1 + d->tables[t++].shared) {
         char name[16];
@@ -205,11 +233,13 @@ int64_t design_stated_memory(const design *d)
     return most;
 }
 
-static float *draw_floats(sp_dice *dice, int64_t count)
+static float *draw_floats(sp_dice *dice, int64_t count, shardplan_dtype dtype)
 {
     float *values = SP_TEST_NEW(float, count);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = sp_draw_float(dice, -1, 1);
+    for (int64_t i = 0; i < count; i++) {
+        sp_store_weight(&values[i], dtype, 0, sp_draw_float(dice, -1, 1));
+        values[i] = sp_load_weight(&values[i], dtype, 0);
+    }
     return values;
 }
 
@@ -227,14 +257,27 @@ static void draw_ids(sp_dice *dice, const table_design *table, bool uniform, fea
     }
 }
 
-batch batch_draw(const design *d, uint64_t seed, int rank, int64_t bags, int64_t length)
+static void mix_feature(sp_dice *own, sp_dice *common, feature_batch *feature)
+{
+    feature->absent = sp_one_in(common, 6);
+    feature->output_type = (shardplan_dtype)sp_draw_between(common, 0, SHARDPLAN_BF16);
+    feature->gradient_type = (shardplan_dtype)sp_draw_between(common, 0, SHARDPLAN_BF16);
+    if (feature->absent || sp_one_in(own, 3))
+        feature->bags = feature->absent ? 0 : sp_draw_between(own, 0, feature->bags);
+}
+
+batch batch_draw(const design *d, uint64_t seed, int rank, int64_t most_bags, int64_t length)
 {
     static const int64_t lengths[] = {0, 0, 0, 0, 1, 1, 3}, limits[] = {0, 1, 2, 4, 4, 12, 12};
     sp_dice dice = {.seed = sp_random_at(seed, (uint64_t)rank)}, common = {.seed = seed};
-    batch b = {.bags = bags};
+    batch b = {.bags = most_bags};
     for (size_t f = 0; f < design_feature_count(d); f++) {
         const table_design *table = &d->tables[design_table_of(d, f)];
         feature_batch *feature = &b.features[f];
+        feature->bags = most_bags;
+        if (d->mixed)
+            mix_feature(&dice, &common, feature);
+        const int64_t bags = feature->bags;
         feature->length = length ? length : SP_DRAW_FROM(&dice, lengths);
         const int64_t limit = SP_DRAW_FROM(&dice, limits);
         feature->offsets = SP_TEST_NEW(int64_t, bags + 1);
@@ -243,10 +286,11 @@ batch batch_draw(const design *d, uint64_t seed, int rank, int64_t bags, int64_t
             feature->offsets[bag + 1] = feature->count;
         }
         draw_ids(&dice, table, length > 0, feature);
-        if (sp_one_in(&common, 2) && table->pooling == SHARDPLAN_POOL_SUM && !length)
-            feature->weights = draw_floats(&dice, feature->count);
+        if (table->weighted ||
+            (sp_one_in(&common, 2) && table->pooling == SHARDPLAN_POOL_SUM && !length))
+            feature->weights = draw_floats(&dice, feature->count, SHARDPLAN_FP32);
         feature->rows = table->pooling == SHARDPLAN_POOL_NONE ? feature->count : bags;
-        feature->gradient = draw_floats(&dice, feature->rows * table->dim);
+        feature->gradient = draw_floats(&dice, feature->rows * table->dim, feature->gradient_type);
     }
     return b;
 }

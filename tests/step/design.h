@@ -18,6 +18,10 @@ typedef struct {
     int64_t padding; /* -1 for none */
     bool shared;     /* by two features */
     bool narrow;     /* first weights so close that maxima tie */
+    bool frozen;     /* and so without an optimizer */
+    bool weighted;   /* in the plan; batches draw their weights all the same */
+    bool decoupled, stochastic;
+    double weight_decay, first_sum;
 } table_design;
 
 typedef struct {
@@ -25,6 +29,8 @@ typedef struct {
     int local_size;          /* 0: all ranks */
     int64_t bags;            /* about so many on a rank; the plan's batch_size */
     int64_t memory_per_rank; /* 0: no limit */
+    int64_t accumulate;      /* the plan's */
+    bool mixed;              /* each feature of a batch has its own bags and dtypes, or is absent */
     size_t table_count;
     table_design tables[MOST_TABLES];
 } design;
@@ -38,6 +44,7 @@ typedef struct {
 design design_draw(uint64_t seed);
 /* Every directive, pooling and optimizer at once. */
 design design_varied(void);
+bool design_trains(const design *d);
 size_t design_feature_count(const design *d);
 size_t design_table_of(const design *d, size_t feature);
 
@@ -52,13 +59,16 @@ typedef struct {
     int64_t *ids;
     float *weights;  /* or NULL */
     float *gradient; /* [rows][dim] */
-    int64_t count;   /* of ids */
-    int64_t rows;    /* of the output */
-    int64_t length;  /* of every bag; 0 where they differ */
+    bool absent;
+    shardplan_dtype output_type, gradient_type;
+    int64_t bags;
+    int64_t count;  /* of ids */
+    int64_t rows;   /* of the output */
+    int64_t length; /* of every bag; 0 where they differ */
 } feature_batch;
 
 typedef struct {
-    int64_t bags;
+    int64_t bags; /* of each feature, or at most if they are mixed */
     feature_batch features[MOST_FEATURES];
 } batch;
 

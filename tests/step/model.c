@@ -12,6 +12,7 @@ typedef struct {
     const design *d;
     const char *what;
     size_t index; /* of the table or feature */
+    bool rounds_at_random;
 } subject;
 
 /* Allows for fp32 sums, which are longer in a large batch, and for one rounding to `dtype`. */
@@ -19,7 +20,8 @@ static void expect(const subject *of, int64_t row, int64_t column, double got, d
                    shardplan_dtype dtype)
 {
     const double sums = of->d->bags > 100 ? 1e-3 : 3e-5;
-    if (!(fabs(got - want) <= sums * (1 + fabs(want)) + half_a_unit[dtype] * fabs(want)))
+    if (!(fabs(got - want) <=
+          sums * (1 + fabs(want)) + (1 + of->rounds_at_random) * half_a_unit[dtype] * fabs(want)))
         fail_msg("seed %" PRIu64 ", rank %d of %d: %s %zu has %.9g at [%" PRId64 "][%" PRId64
                  "]; the model has %.9g",
                  of->d->seed, sp_test_rank(), sp_test_size(), of->what, of->index, got, row, column,
@@ -78,7 +80,8 @@ void model_check_renorm(const design *d, const batch *batches, const snapshot *b
         bool *named = named_rows(d, t, batches);
         for (int64_t row = 0; row < d->tables[t].rows; row++) {
             if (d->tables[t].max_norm > 0 && named[row])
-                check_renormed_row(&(subject){d, "after max_norm, table", t}, row, before, after);
+                check_renormed_row(&(subject){d, "after max_norm, table", t, false}, row, before,
+                                   after);
             else
                 expect_untouched(d, t, WEIGHTS, row, before, after);
             expect_untouched(d, t, STATE, row, before, after);
@@ -144,14 +147,14 @@ static double share_of(const bag *b, int64_t i, int64_t column)
 void model_check_output(const design *d, const batch *mine, size_t feature, const snapshot *tables,
                         const float *got, int64_t stride)
 {
-    const subject of = {d, "the output of feature", feature};
+    const subject of = {d, "the output of feature", feature, false};
     for (int64_t row = 0; row < mine->features[feature].rows; row++) {
         const bag b = bag_at(d, mine, feature, tables, row);
         for (int64_t c = 0; c < b.table->dim; c++) {
             double want = 0;
             for (int64_t i = b.start; i < b.end; i++)
                 want += share_of(&b, i, c) * value_at(&b, i, c);
-            expect(&of, row, c, got[row * stride + c], want, SHARDPLAN_FP32);
+            expect(&of, row, c, got[row * stride + c], want, b.feature->output_type);
         }
     }
 }
@@ -159,8 +162,8 @@ void model_check_output(const design *d, const batch *mine, size_t feature, cons
 void model_check_weights_grad(const design *d, const batch *mine, size_t feature,
                               const snapshot *tables, const float *got)
 {
-    const subject of = {d, "the weights_grad of feature", feature};
-    for (int64_t row = 0; row < mine->bags; row++) {
+    const subject of = {d, "the weights_grad of feature", feature, false};
+    for (int64_t row = 0; row < mine->features[feature].bags; row++) {
         const bag b = bag_at(d, mine, feature, tables, row);
         for (int64_t i = b.start; i < b.end; i++) {
             double want = 0;
@@ -172,70 +175,110 @@ void model_check_weights_grad(const design *d, const batch *mine, size_t feature
 }
 
 static void add_gradients(const design *d, const batch *from, size_t feature,
-                          const snapshot *looked_up, double scale, double *sums)
+                          const snapshot *looked_up, model_update *update)
 {
+    const size_t t = design_table_of(d, feature);
     for (int64_t row = 0; row < from->features[feature].rows; row++) {
         const bag b = bag_at(d, from, feature, looked_up, row);
         const int64_t dim = b.table->dim;
         for (int64_t i = b.start; i < b.end; i++) {
-            for (int64_t c = 0; c < dim; c++)
-                sums[b.feature->ids[i] * dim + c] +=
-                    scale * share_of(&b, i, c) * b.feature->gradient[row * dim + c];
+            update->named[t][b.feature->ids[i]] |= !is_padding(&b, i);
+            for (int64_t c = 0; c < dim && !is_padding(&b, i); c++)
+                update->sums[t][b.feature->ids[i] * dim + c] += update->gradient_scale *
+                                                                share_of(&b, i, c) *
+                                                                b.feature->gradient[row * dim + c];
         }
     }
 }
 
-static void check_updated_row(const design *d, size_t t, int64_t row, const double *g,
+void model_add_backward(const design *d, const batch *batches, const snapshot *looked_up,
+                        model_update *update)
+{
+    for (size_t f = 0; f < design_feature_count(d); f++) {
+        const size_t t = design_table_of(d, f);
+        if (d->tables[t].frozen || batches->features[f].absent)
+            continue;
+        if (!update->sums[t]) {
+            update->sums[t] = SP_TEST_NEW(double, d->tables[t].rows * d->tables[t].dim);
+            update->named[t] = SP_TEST_NEW(bool, d->tables[t].rows);
+        }
+        for (int rank = 0; rank < sp_test_size(); rank++)
+            add_gradients(d, &batches[rank], f, looked_up, update);
+    }
+}
+
+double model_norm(const design *d, const model_update *update)
+{
+    double squares = 0;
+    for (size_t t = 0; t < d->table_count; t++) {
+        for (int64_t i = 0; update->sums[t] && i < d->tables[t].rows * d->tables[t].dim; i++)
+            squares += update->sums[t][i] * update->sums[t][i];
+    }
+    return sqrt(squares);
+}
+
+static void check_updated_row(const design *d, size_t t, int64_t row, double scale,
                               const model_update *update, const snapshot *before,
                               const snapshot *after)
 {
     const table_design *table = &d->tables[t];
-    const subject weights = {d, "after the update, table", t}, state = {d, "the state of table", t};
+    const subject weights = {d, "after the update, table", t, table->stochastic},
+                  state = {d, "the state of table", t, false};
     float *const *old = before->arrays[t], *const *new = after->arrays[t];
-    double mean_square = 0;
-    for (int64_t c = 0; c < table->dim; c++)
-        mean_square += g[c] * g[c] / (double)table->dim;
+    const double rate = update->rates[t], step = (double)update->steps[t];
+    const double shrink = table->decoupled ? rate * table->weight_decay : 0;
+    const bool by_row =
+        table->optimizer == SHARDPLAN_ROWWISE_ADAGRAD || table->optimizer == SHARDPLAN_ROWWISE_ADAM;
+    double *g = update->sums[t] + row * table->dim, mean_square = 0;
     for (int64_t c = 0; c < table->dim; c++) {
-        const int64_t at = row * table->dim + c;
+        g[c] = scale * g[c] +
+               (table->decoupled ? 0 : table->weight_decay) * old[WEIGHTS][row * table->dim + c];
+        mean_square += g[c] * g[c] / (double)table->dim;
+    }
+    for (int64_t c = 0; c < table->dim; c++) {
+        const int64_t at = row * table->dim + c, square_at = by_row ? row : at;
+        const double square = by_row ? mean_square : g[c] * g[c];
         double change = g[c];
-        if (table->optimizer == SHARDPLAN_ADAM) {
+        if (table->optimizer >= SHARDPLAN_ADAM) {
             const double m = DESIGN_BETA1 * old[STATE][at] + (1 - DESIGN_BETA1) * g[c];
             const double v =
-                DESIGN_BETA2 * old[SECOND_STATE][at] + (1 - DESIGN_BETA2) * g[c] * g[c];
+                DESIGN_BETA2 * old[SECOND_STATE][square_at] + (1 - DESIGN_BETA2) * square;
             expect(&state, row, c, new[STATE][at], m, SHARDPLAN_FP32);
-            expect(&state, row, c, new[SECOND_STATE][at], v, SHARDPLAN_FP32);
-            change = sqrt(1 - pow(DESIGN_BETA2, update->step)) /
-                     (1 - pow(DESIGN_BETA1, update->step)) * m / (sqrt(v) + DESIGN_EPS);
+            expect(&state, row, c, new[SECOND_STATE][square_at], v, SHARDPLAN_FP32);
+            change = sqrt(1 - pow(DESIGN_BETA2, step)) / (1 - pow(DESIGN_BETA1, step)) * m /
+                     (sqrt(v) + DESIGN_EPS);
         } else if (table->optimizer != SHARDPLAN_SGD) {
-            const bool by_row = table->optimizer == SHARDPLAN_ROWWISE_ADAGRAD;
-            const double s = old[STATE][by_row ? row : at] + (by_row ? mean_square : g[c] * g[c]);
-            expect(&state, row, c, new[STATE][by_row ? row : at], s, SHARDPLAN_FP32);
+            const double s = old[STATE][square_at] + square;
+            expect(&state, row, c, new[STATE][square_at], s, SHARDPLAN_FP32);
             change = g[c] / (sqrt(s) + DESIGN_EPS);
         }
-        expect(&weights, row, c, new[WEIGHTS][at], old[WEIGHTS][at] - update->rates[t] * change,
+        expect(&weights, row, c, new[WEIGHTS][at], old[WEIGHTS][at] * (1 - shrink) - rate * change,
                table->dtype);
     }
 }
 
-void model_check_update(const design *d, const batch *batches, const model_update *update,
-                        const snapshot *looked_up, const snapshot *before, const snapshot *after)
+void model_check_update(const design *d, model_update *update, double scale, const snapshot *before,
+                        const snapshot *after)
 {
     for (size_t t = 0; t < d->table_count; t++) {
-        const table_design *table = &d->tables[t];
-        double *sums = SP_TEST_NEW(double, table->rows * table->dim);
-        for (size_t f = 0; f < design_feature_count(d); f++) {
-            for (int rank = 0; design_table_of(d, f) == t && rank < sp_test_size(); rank++)
-                add_gradients(d, &batches[rank], f, looked_up, update->gradient_scale, sums);
-        }
-        bool *named = named_rows(d, t, batches);
-        for (int64_t row = 0; row < table->rows; row++) {
-            const bool touched = named[row] && row != table->padding;
+        update->steps[t] += update->sums[t] != NULL;
+        for (int64_t row = 0; row < d->tables[t].rows; row++) {
+            const bool touched = update->sums[t] && update->named[t][row];
             if (touched)
-                check_updated_row(d, t, row, sums + row * table->dim, update, before, after);
+                check_updated_row(d, t, row, scale, update, before, after);
             for (array_kind kind = WEIGHTS; !touched && kind < ARRAY_KINDS; kind++)
                 expect_untouched(d, t, kind, row, before, after);
         }
-        free(named);
-        free(sums);
+    }
+    model_drop(update);
+}
+
+void model_drop(model_update *update)
+{
+    for (size_t t = 0; t < MOST_TABLES; t++) {
+        free(update->sums[t]);
+        free(update->named[t]);
+        update->sums[t] = NULL;
+        update->named[t] = NULL;
     }
 }

@@ -10,6 +10,8 @@ int64_t array_width(const table_design *table, array_kind kind)
 {
     if (kind == WEIGHTS || table->optimizer == SHARDPLAN_ADAM)
         return table->dim;
+    if (table->optimizer == SHARDPLAN_ROWWISE_ADAM)
+        return kind == STATE ? table->dim : 1;
     if (kind == STATE && table->optimizer == SHARDPLAN_ADAGRAD)
         return table->dim;
     return kind == STATE && table->optimizer == SHARDPLAN_ROWWISE_ADAGRAD;
@@ -52,7 +54,10 @@ static void read_array(shardplan_runtime *runtime, const shardplan_local_shard *
     if (width == 0)
         return;
     const shardplan_dtype dtype = kind == WEIGHTS ? shard->dtype : SHARDPLAN_FP32;
-    const int64_t stride = kind == WEIGHTS ? shard->row_stride : shard->state_stride;
+    const int64_t stride =
+        ((int64_t[]){shard->row_stride, shard->state_stride, shard->second_state_stride})[kind];
+    const bool per_row = ((bool[]){false, shard->state_per_row, shard->second_state_per_row})[kind];
+    assert_int_equal(width, per_row ? 1 : table->dim);
     const int64_t columns = SP_MIN(width, shard->columns);
     const size_t bytes = ((shard->rows - 1) * stride + columns) * sp_dtype_bytes(dtype);
     void *host = sp_test_alloc(bytes, 1);

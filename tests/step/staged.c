@@ -1,5 +1,7 @@
 #include "tests/step/staged.h"
 
+#include "tests/support/weights.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,7 +57,7 @@ static void stage_input(staged *s, size_t f, const batch *b, int64_t all_ids, sp
     input->id_count = base == 0 ? all_ids : feature->count;
     for (int64_t i = 0; i < feature->count; i++)
         put_index(&s->mirrors[IDS], input->id_type, first + i, feature->ids[i]);
-    for (int64_t i = 0; i < b->bags + by_offsets; i++)
+    for (int64_t i = 0; i < feature->bags + by_offsets; i++)
         put_index(&s->mirrors[BOUNDS], input->offset_type, first_bound + i,
                   by_offsets ? first - base + feature->offsets[i]
                              : feature->offsets[i + 1] - feature->offsets[i]);
@@ -68,8 +70,12 @@ static void stage_input(staged *s, size_t f, const batch *b, int64_t all_ids, sp
         memcpy((float *)s->mirrors[ID_WEIGHTS].host + first, feature->weights,
                feature->count * sizeof(float));
         input->weights = device_floats(s, ID_WEIGHTS, base);
-        s->gradient_list[f].weights_grad = device_floats(s, WEIGHTS_GRADS, base);
+        s->gradient_list[f].weights_grad =
+            s->places[f].wants_weights_grad ? device_floats(s, WEIGHTS_GRADS, base) : NULL;
     }
+    input->absent = feature->absent;
+    input->has_bags = feature->bags != b->bags;
+    input->bags = input->has_bags ? feature->bags : 0;
     /* An empty tensor of PyTorch has no address. */
     if (feature->count == 0 && base == first && sp_one_in(dice, 2)) {
         input->ids = input->weights = s->gradient_list[f].weights_grad = NULL;
@@ -115,6 +121,35 @@ static int64_t place_matrices(staged *s, const design *d, const batch *b, bool j
     return joined ? end * rows : end;
 }
 
+/* Moves a feature's values between two types, within their room. */
+static void convert(staged *s, mirror_kind kind, size_t f, shardplan_dtype from, shardplan_dtype to)
+{
+    const int64_t dim = s->places[f].dim, stride = s->places[f].stride,
+                  count = s->places[f].rows * dim;
+    char *start = (char *)((float *)s->mirrors[kind].host + s->places[f].first_value);
+    float *values = SP_TEST_NEW(float, count);
+    for (int pass = 0; pass < 2; pass++) {
+        const int64_t bytes = (int64_t)sp_dtype_bytes(pass ? to : from);
+        for (int64_t i = 0; i < count; i++) {
+            char *place =
+                start + (stride == dim ? i * bytes : i / dim * stride * 4 + i % dim * bytes);
+            if (pass) {
+                sp_store_weight(place, to, 0, values[i]);
+            } else {
+                values[i] = sp_load_weight(place, from, 0);
+                memset(place, STAGED_FILLER, bytes);
+            }
+        }
+    }
+    free(values);
+}
+
+static int64_t stride_in(const staged *s, size_t f, shardplan_dtype dtype)
+{
+    const int64_t stride = s->places[f].stride;
+    return stride == s->places[f].dim ? 0 : stride * 4 / (int64_t)sp_dtype_bytes(dtype);
+}
+
 static void stage_matrices(staged *s, const design *d, const batch *b, sp_dice *dice)
 {
     const bool joined = sp_one_in(dice, 2);
@@ -126,12 +161,19 @@ static void stage_matrices(staged *s, const design *d, const batch *b, sp_dice *
         for (int64_t row = 0; row < b->features[f].rows; row++)
             memcpy((float *)s->mirrors[GRADIENTS].host + first + row * s->places[f].stride,
                    b->features[f].gradient + row * dim, dim * sizeof(float));
+        s->places[f].rows = b->features[f].rows;
+        s->places[f].dim = dim;
+        s->output_list[f].dtype = b->features[f].output_type;
+        s->gradient_list[f].dtype = b->features[f].gradient_type;
         if (b->features[f].rows == 0)
             continue;
+        convert(s, GRADIENTS, f, SHARDPLAN_FP32, s->gradient_list[f].dtype);
         s->output_list[f].data = device_floats(s, OUTPUTS, first);
-        s->gradient_list[f].data = device_floats(s, GRADIENTS, first);
-        s->output_list[f].row_stride = joined ? s->places[f].stride : 0;
-        s->gradient_list[f].row_stride = s->output_list[f].row_stride;
+        if (!d->tables[design_table_of(d, f)].frozen || s->gradient_list[f].weights_grad ||
+            sp_one_in(dice, 2))
+            s->gradient_list[f].data = device_floats(s, GRADIENTS, first);
+        s->output_list[f].row_stride = stride_in(s, f, s->output_list[f].dtype);
+        s->gradient_list[f].row_stride = stride_in(s, f, s->gradient_list[f].dtype);
     }
 }
 
@@ -145,6 +187,9 @@ void staged_create(staged *s, shardplan_runtime *runtime, const design *d, const
         .outputs = {sizeof s->outputs, s->output_list, count, size},
         .gradients = {sizeof s->gradients, s->gradient_list, count, size}};
     sp_dice dice = {.seed = seed};
+    for (size_t f = 0; f < count; f++)
+        s->places[f].wants_weights_grad =
+            b->features[f].weights && !(d->mixed && sp_one_in(&dice, 2));
     stage_inputs(s, b, &dice);
     stage_matrices(s, d, b, &dice);
     for (mirror_kind kind = IDS; kind < MIRRORS; kind++)
@@ -173,6 +218,8 @@ const float *staged_fetch(staged *s, mirror_kind kind, int64_t written)
     const mirror *m = &s->mirrors[kind];
     shardplan_error *error = NULL;
     assert_ok(shardplan_runtime_download(s->runtime, m->host, m->device, m->bytes, &error), &error);
+    for (size_t f = 0; kind == OUTPUTS && f < s->outputs.count; f++)
+        convert(s, OUTPUTS, f, s->output_list[f].dtype, SHARDPLAN_FP32);
     int64_t changed = 0;
     for (size_t i = 0; i < m->bytes / sizeof(uint32_t); i++)
         changed += ((const uint32_t *)m->host)[i] != STAGED_FILLER * 0x01010101U;

@@ -23,8 +23,10 @@ typedef struct {
     shardplan_matrix output_list[MOST_FEATURES], gradient_list[MOST_FEATURES];
     mirror mirrors[MIRRORS];
     struct {
-        int64_t first_id, first_value, stride;
-    } places[MOST_FEATURES]; /* in elements of the mirrors */
+        int64_t first_id, first_value, stride, rows, dim;
+        bool wants_weights_grad;
+    } places[MOST_FEATURES]; /* in floats of the mirrors; 16-bit values fill the start of their room
+                              */
 } staged;
 
 void staged_create(staged *s, shardplan_runtime *runtime, const design *d, const batch *b,
@@ -33,7 +35,8 @@ void staged_destroy(staged *s);
 
 /* Puts filler over the inputs, as a caller that reuses them after route would. */
 void staged_spoil_inputs(staged *s);
-/* Downloads OUTPUTS or WEIGHTS_GRADS, and fails unless just `written` floats lost their filler. */
+/* Downloads OUTPUTS or WEIGHTS_GRADS as floats, and fails unless just `written` floats lost their
+ * filler. */
 const float *staged_fetch(staged *s, mirror_kind kind, int64_t written);
 
 #endif

@@ -25,6 +25,8 @@ static void change_rates(trial *t, sp_dice *dice)
     static const double rates[] = {0, 0.01, 0.1, 0.5}, scales[] = {1, 1, 1, 0.25, -1.5, 0};
     const int64_t table = sp_draw_between(dice, -1, (int64_t)t->d.table_count - 1);
     const double rate = SP_DRAW_FROM(dice, rates);
+    if (!t->d.tables[SP_MAX(table, 0)].optimizer)
+        return;
     char name[24];
     (void)snprintf(name, sizeof name, "t%" PRId64, table);
     shardplan_error *error = NULL;
@@ -38,6 +40,25 @@ static void change_rates(trial *t, sp_dice *dice)
     t->update.gradient_scale = SP_DRAW_FROM(dice, scales);
 }
 
+/* Keeps some backwards, and now and then drops them again. */
+static void accumulate(pass *p, sp_dice *dice)
+{
+    static const double scales[] = {1, 1, -0.5}, limits[] = {0, 0.5, 1e6};
+    trial *t = p->t;
+    t->defers = true;
+    for (int64_t left = sp_draw_between(dice, 1, 3); left > 0; left--) {
+        pass_run(p, sp_draw(dice));
+        change_rates(t, dice);
+        if (sp_one_in(dice, 8))
+            trial_drop(t);
+    }
+    if (sp_one_in(dice, 2))
+        trial_check_norm(t);
+    const double scale = SP_DRAW_FROM(dice, scales);
+    trial_update(t, scale, SP_DRAW_FROM(dice, limits));
+    t->defers = false;
+}
+
 static uint64_t run_case(const design *d, int threads)
 {
     trial t;
@@ -46,9 +67,11 @@ static uint64_t run_case(const design *d, int threads)
     pass_start(&p, &t);
     sp_dice dice = {.seed = d->seed + 1};
     for (int step = 0; step < STEPS; step++) {
-        pass_run(&p, sp_draw(&dice));
-        if (d->tables[0].optimizer)
-            change_rates(&t, &dice);
+        if (design_trains(d) && sp_one_in(&dice, 3))
+            accumulate(&p, &dice);
+        else
+            pass_run(&p, sp_draw(&dice));
+        change_rates(&t, &dice);
     }
     pass_draw(&p, sp_draw(&dice));
     pass_route(&p, false);

@@ -1,4 +1,4 @@
-/* The bytes that a forward exchanges, over four ranks on two hosts, against the least possible. */
+/* The bytes that a step exchanges, over four ranks on two hosts, against the least possible. */
 #include "tests/step/trial.h"
 
 #include <inttypes.h>
@@ -17,16 +17,30 @@ typedef struct {
     shardplan_sharding sharding;
     int64_t length;
     int64_t sent, off_host; /* by all ranks, per bag of one rank's batch */
+    shardplan_pooling pooling;
+    shardplan_dtype stored, callers;
+    enum { LOOKUP, TRAINED, FROZEN } kind;
 } traffic_case;
 
 static const traffic_case cases[] = {
-    {"replicated: nothing moves", SHARDPLAN_DATA_PARALLEL, 1, 0, 0},
-    {"one owner: three ranks ask", SHARDPLAN_TABLE_WISE, 1, 3 * (ID + ROW), 2 * (ID + ROW)},
-    {"one id goes to its band alone", SHARDPLAN_ROW_WISE, 1, 3 * (ID + ROW), 2 * (ID + ROW)},
-    {"every band of columns gets the id", SHARDPLAN_COLUMN_WISE, 1, 12 * ID + 3 * ROW,
+    {"replicated: nothing moves", SHARDPLAN_DATA_PARALLEL, 1, .sent = 0},
+    {"one owner: three ranks ask", SHARDPLAN_TABLE_WISE, 1, .sent = 3 * (ID + ROW), 2 * (ID + ROW)},
+    {"one id goes to its band alone", SHARDPLAN_ROW_WISE, 1, .sent = 3 * (ID + ROW),
+     2 * (ID + ROW)},
+    {"every band of columns gets the id", SHARDPLAN_COLUMN_WISE, 1, .sent = 12 * ID + 3 * ROW,
      8 * ID + 2 * ROW},
     {"long bags cross between hosts once", SHARDPLAN_TABLE_ROW_WISE, LONG_BAG,
-     6 * (LONG_LIST + ROW), 4 * LONG_LIST + 2 * ROW},
+     .sent = 6 * (LONG_LIST + ROW), 4 * LONG_LIST + 2 * ROW},
+    {"single rows travel as stored", SHARDPLAN_ROW_WISE, 2, .sent = 6 * (ID + ROW / 2),
+     4 * (ID + ROW / 2), SHARDPLAN_POOL_NONE, SHARDPLAN_FP16},
+    {"whole means travel as the caller has them, both ways", SHARDPLAN_TABLE_WISE, 2,
+     .sent = 3 * (4 * ID + ROW), 2 * (4 * ID + ROW), SHARDPLAN_POOL_MEAN, .callers = SHARDPLAN_BF16,
+     TRAINED},
+    {"parts of a sum are not rounded, but their gradient is narrow", SHARDPLAN_TABLE_ROW_WISE,
+     LONG_BAG, .sent = 6 * (LONG_LIST + ROW * 3 / 2), 4 * LONG_LIST + 3 * ROW,
+     .callers = SHARDPLAN_FP16, TRAINED},
+    {"a frozen table's gradient stays", SHARDPLAN_TABLE_WISE, 1, .sent = 3 * (ID + ROW),
+     2 * (ID + ROW), .kind = FROZEN},
 };
 
 static void expect_bytes(const traffic_case *c, int64_t mine, int64_t per_bag)
@@ -47,6 +61,10 @@ static void measure(const traffic_case *c)
     d.tables[0] = (table_design){.rows = 400,
                                  .dim = DIM,
                                  .sharding = c->sharding,
+                                 .pooling = c->pooling,
+                                 .dtype = c->stored,
+                                 .optimizer = c->kind == TRAINED ? SHARDPLAN_SGD : 0,
+                                 .frozen = c->kind == FROZEN,
                                  .pooling_factor = (double)c->length,
                                  .padding = -1};
     trial t;
@@ -55,8 +73,12 @@ static void measure(const traffic_case *c)
     pass_start(&p, &t);
     pass_run(&p, 1); /* its bytes must not carry over */
     pass_draw_exactly(&p, 2, BAGS, c->length);
-    pass_route(&p, false);
-    pass_forward(&p);
+    p.s.output_list[0].dtype = p.s.gradient_list[0].dtype = c->callers;
+    shardplan_error *error = NULL;
+    pass_route(&p, true);
+    assert_ok(shardplan_forward(p.step, &p.s.outputs, NULL, &error), &error);
+    if (c->kind != LOOKUP)
+        assert_ok(shardplan_backward(p.step, &p.s.gradients, NULL, &error), &error);
     int64_t sent = 0, off_host = 0;
     for (size_t i = 0; i < shardplan_step_stage_count(p.step); i++) {
         shardplan_stage stage = {.size = sizeof stage};
@@ -70,7 +92,7 @@ static void measure(const traffic_case *c)
     trial_end(&t);
 }
 
-static void a_forward_moves_no_more_than_it_must(void **state)
+static void a_step_moves_no_more_than_it_must(void **state)
 {
     (void)state;
     for (size_t c = 0; c < SP_COUNT(cases); c++)
@@ -79,6 +101,6 @@ static void a_forward_moves_no_more_than_it_must(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_forward_moves_no_more_than_it_must)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(a_step_moves_no_more_than_it_must)};
     return SP_RUN_ON_RANKS(tests, 4);
 }

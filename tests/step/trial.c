@@ -1,5 +1,6 @@
 #include "tests/step/trial.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -21,7 +22,7 @@ void trial_start(trial *t, const design *d, int threads)
 {
     assert_in_range(sp_test_size(), 1, MOST_RANKS);
     *t = (trial){.d = *d, .plan = design_plan(d, sp_test_size())};
-    t->update = (model_update){.gradient_scale = 1, .step = 1};
+    t->update = (model_update){.gradient_scale = 1};
     for (size_t i = 0; i < MOST_TABLES; i++)
         t->update.rates[i] = DESIGN_RATE;
     const shardplan_options options = {.size = sizeof options, .seed = d->seed, .threads = threads};
@@ -29,10 +30,15 @@ void trial_start(trial *t, const design *d, int threads)
     assert_ok(shardplan_runtime_create(t->plan, sp_test_comm(), &options, &t->runtime, &error),
               &error);
     accept_tables(t, look(t));
+    for (size_t i = 0; i < d->table_count; i++) {
+        for (int64_t at = 0; at < d->tables[i].rows * array_width(&d->tables[i], STATE); at++)
+            assert_true(t->tables.arrays[i][STATE][at] == d->tables[i].first_sum);
+    }
 }
 
 void trial_end(trial *t)
 {
+    model_drop(&t->update);
     shardplan_runtime_destroy(t->runtime);
     shardplan_plan_destroy(t->plan);
     free(t->tables.values);
@@ -43,6 +49,46 @@ void trial_assert_unchanged(trial *t)
     const snapshot now = look(t);
     assert_same_snapshots(&now, &t->tables);
     free(now.values);
+}
+
+void trial_check_norm(trial *t)
+{
+    shardplan_error *error = NULL;
+    double norm = -1;
+    const double want = model_norm(&t->d, &t->update);
+    assert_ok(shardplan_runtime_gradient_norm(t->runtime, NULL, &norm, &error), &error);
+    if (!(fabs(norm - want) <= 1e-5 * (1 + want)))
+        fail_msg("seed %llu: the norm is %.9g; the model has %.9g", (unsigned long long)t->d.seed,
+                 norm, want);
+    sp_assert_same_on_all_ranks(&norm, sizeof norm);
+    t->bits = sp_hash(t->bits, &norm, sizeof norm);
+    trial_assert_unchanged(t);
+}
+
+void trial_check_update(trial *t, double scale)
+{
+    const snapshot now = look(t);
+    model_check_update(&t->d, &t->update, scale, &t->tables, &now);
+    accept_tables(t, now);
+    for (size_t i = 0; i < t->d.table_count; i++)
+        assert_int_equal(shardplan_runtime_step_count(t->runtime, i), t->update.steps[i]);
+}
+
+void trial_update(trial *t, double gradient_scale, double max_grad_norm)
+{
+    const shardplan_call call = {
+        .size = sizeof call, .gradient_scale = gradient_scale, .max_grad_norm = max_grad_norm};
+    const double norm = fabs(gradient_scale) * model_norm(&t->d, &t->update);
+    shardplan_error *error = NULL;
+    assert_ok(shardplan_runtime_update(t->runtime, &call, &error), &error);
+    trial_check_update(t, gradient_scale *
+                              (max_grad_norm > 0 ? fmin(1, max_grad_norm / (norm + 1e-6)) : 1));
+}
+
+void trial_drop(trial *t)
+{
+    shardplan_runtime_drop_gradients(t->runtime);
+    model_drop(&t->update);
 }
 
 int64_t trial_memory(const trial *t)
@@ -145,25 +191,27 @@ void pass_check_backward(pass *p)
     const feature_batch *features = own_batch(p)->features;
     int64_t written = 0;
     for (size_t f = 0; f < p->s.inputs.count; f++)
-        written += features[f].weights ? features[f].count : 0;
+        written += p->s.places[f].wants_weights_grad ? features[f].count : 0;
     const float *grads = staged_fetch(&p->s, WEIGHTS_GRADS, written);
     for (size_t f = 0; f < p->s.inputs.count; f++) {
-        if (features[f].weights)
+        if (p->s.places[f].wants_weights_grad)
             model_check_weights_grad(&t->d, own_batch(p), f, &t->tables,
                                      grads + p->s.places[f].first_id);
     }
     t->bits = sp_hash(t->bits, grads, p->s.mirrors[WEIGHTS_GRADS].bytes);
-    const snapshot now = look(t);
-    model_check_update(&t->d, p->batches, &t->update, &p->looked_up, &t->tables, &now);
-    accept_tables(t, now);
-    t->update.step++;
+    model_add_backward(&t->d, p->batches, &p->looked_up, &t->update);
+    if (t->defers)
+        trial_assert_unchanged(t);
+    else
+        trial_check_update(t, 1);
 }
 
 void pass_backward(pass *p)
 {
     const shardplan_call call = {.size = sizeof call,
                                  .gradient_scale = p->t->update.gradient_scale,
-                                 .has_gradient_scale = true};
+                                 .has_gradient_scale = true,
+                                 .deferred = p->t->defers};
     shardplan_error *error = NULL;
     assert_ok(shardplan_backward(p->step, &p->s.gradients, &call, &error), &error);
     pass_check_backward(p);
@@ -171,7 +219,7 @@ void pass_backward(pass *p)
 
 void pass_run(pass *p, uint64_t seed)
 {
-    const bool training = p->t->d.tables[0].optimizer != SHARDPLAN_NO_OPTIMIZER;
+    const bool training = design_trains(&p->t->d);
     pass_draw(p, seed);
     pass_route(p, training);
     pass_forward(p);

@@ -12,6 +12,7 @@ typedef struct {
     shardplan_runtime *runtime;
     snapshot tables; /* as last checked */
     model_update update;
+    bool defers;   /* backwards do */
     uint64_t bits; /* a hash of this rank's results so far */
 } trial;
 
@@ -19,6 +20,12 @@ void trial_start(trial *t, const design *d, int threads);
 void trial_end(trial *t);
 /* Fails if a weight or any state has changed since it was last checked. */
 void trial_assert_unchanged(trial *t);
+/* Of the kept gradients. */
+void trial_check_norm(trial *t);
+void trial_update(trial *t, double gradient_scale, double max_grad_norm);
+/* The check of the above, for a test that has made the call itself. `scale` includes clipping. */
+void trial_check_update(trial *t, double scale);
+void trial_drop(trial *t);
 int64_t trial_memory(const trial *t);
 
 /* A step with its batch. */
