@@ -144,6 +144,7 @@ KERNELS = [Test("kernels/test_kernels")]
 STEPS = [
     Test("step/test_property"),
     Test("step/test_misuse"),
+    Test("step/test_kept"),
     Test("step/test_memory"),
     Test("checkpoint/test_checkpoint"),
 ]

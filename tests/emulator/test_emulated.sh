@@ -18,4 +18,5 @@ emulate step/test_cuda_step
 emulate checkpoint/test_checkpoint
 emulate checkpoint/test_checksums
 emulate step/test_misuse
+emulate step/test_kept
 emulate step/test_property

@@ -19,6 +19,9 @@ typedef struct {
     double median, lower_quartile, upper_quartile;
 } bench_time;
 
+/* Sorts them. */
+bench_time bench_time_of(double *seconds, size_t count);
+
 typedef struct {
     const char *name;
     double ms, predicted_ms;

@@ -1,10 +1,15 @@
-bin_PROGRAMS += shardplan-bench
-shardplan_bench_SOURCES = \
+noinst_LTLIBRARIES += libbench.la
+libbench_la_SOURCES = \
 	tools/bench/batch.c tools/bench/batch.h tools/bench/bench.h tools/bench/gather.c \
-	tools/bench/ids.c tools/bench/ids.h tools/bench/main.c tools/bench/report.c tools/bench/run.c \
-	tools/bench/calibrate.c tools/bench/verify.c
-shardplan_bench_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
-shardplan_bench_LDADD = $(JOB_LIBS) $(JANSSON_LIBS) -lm
+	tools/bench/ids.c tools/bench/ids.h tools/bench/report.c tools/bench/run.c \
+	tools/bench/calibrate.c tools/bench/times.c tools/bench/verify.c
+libbench_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
+
+bin_PROGRAMS += shardplan-bench
+shardplan_bench_SOURCES = tools/bench/main.c
+shardplan_bench_LDADD = libbench.la $(JOB_LIBS) $(JANSSON_LIBS) $(OPENMP_CFLAGS) -lm
+noinst_PROGRAMS += benchmarks/controls
+benchmarks_controls_LDADD = $(shardplan_bench_LDADD)
 dist_man_MANS += man/shardplan-bench.1
 
 if WITH_MPI

@@ -144,12 +144,6 @@ static bool run_steps(trial *t)
     return ok;
 }
 
-static int compare_seconds(const void *a, const void *b)
-{
-    const double left = *(const double *)a, right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
 static bool summarize(trial *t, size_t which, bench_time *out)
 {
     const size_t count = (size_t)(which <= STEP ? t->settings->steps : t->extra_steps);
@@ -160,10 +154,7 @@ static bool summarize(trial *t, size_t which, bench_time *out)
     for (size_t i = 0; i < count * (size_t)t->job->size; i++)
         slowest[i % count] = fmax(slowest[i % count], all[i]);
     free(all);
-    qsort(slowest, count, sizeof *slowest, compare_seconds);
-    *out = (bench_time){.median = 500 * (slowest[(count - 1) / 2] + slowest[count / 2]),
-                        .lower_quartile = 1000 * slowest[count / 4],
-                        .upper_quartile = 1000 * slowest[count - 1 - count / 4]};
+    *out = bench_time_of(slowest, count);
     return true;
 }
 
