@@ -18,16 +18,18 @@ static double time_backward(bench_batch *batch, shardplan_step *step, int way)
                                  .deferred = way != PLAIN,
                                  .max_grad_norm = way == CLIPPED};
     int64_t first;
-    bench_batch_advance(batch);
+    bench_batch_load(batch, batch->number + 1);
     if (!job_agree(job) || shardplan_route(step, &batch->inputs, &call, &job->error) ||
         shardplan_forward(step, &batch->outputs, &call, &job->error) ||
         /* A copy follows all work on the default stream. */
-        shardplan_runtime_download(job->runtime, &first, batch->offsets, sizeof first, &job->error))
+        shardplan_runtime_download(job->runtime, &first, batch->offsets.device, sizeof first,
+                                   &job->error))
         return 0;
     const double start = job_now();
     if (shardplan_backward(step, &batch->gradients, &call, &job->error) ||
         (call.deferred && shardplan_runtime_update(job->runtime, &call, &job->error)) ||
-        shardplan_runtime_download(job->runtime, &first, batch->offsets, sizeof first, &job->error))
+        shardplan_runtime_download(job->runtime, &first, batch->offsets.device, sizeof first,
+                                   &job->error))
         return 0;
     return job_now() - start;
 }
@@ -63,12 +65,12 @@ int main(int argc, char **argv)
                                   .min_operands = 1,
                                   .max_operands = 1};
     tool_job job;
-    bench_batch batch = {.job = &job};
+    bench_batch batch = {.job = &job, .settings = &(bench_settings){.train = true}};
     shardplan_step *step = NULL;
     const int status = job_start(&job, &command, argc, argv);
     if (status == TOOL_CONTINUE && job_load_plan(&job) &&
         job_create_runtime(&job, (shardplan_options){0})) {
-        const bool created = bench_batch_create(&batch, &(bench_settings){.train = true});
+        const bool created = bench_batch_create(&batch);
         if (job_agree(&job) && created &&
             shardplan_step_create(job.runtime, &step, &job.error) == SHARDPLAN_OK)
             compare(&batch, step);

@@ -5,6 +5,7 @@ EXTRA_DIST += docs/commands.md docs/files.md \
 	tests/fuzz/seed_index tests/fuzz/fuzz_weights.c tests/fuzz/seed_weights tests/fuzz/files.h \
 	tests/support/running.py tests/tools/mishaps.c $(run_scripts)
 run_scripts = tests/tools/test_run.py tests/tools/test_run_batches.py \
+	tests/tools/test_run_controls.py \
 	tests/tools/test_run_interrupted.py tests/tools/test_run_mishaps.py \
 	tests/tools/test_run_saving.py tests/tools/test_run_weights.py
 
@@ -40,15 +41,14 @@ pkginclude_HEADERS += include/shardplan/checkpoint.h include/shardplan/writer.h
 
 # Every command that runs under mpirun links these.
 noinst_LTLIBRARIES += libjob.la
-libjob_la_SOURCES = tools/job.c tools/job.h
-JOB_LIBS = libjob.la liboptions.la libshardplan-runtime.la libshardplan.la
+libjob_la_SOURCES = tools/job.c tools/job.h tools/share.c tools/share.h
+JOB_LIBS = libjob.la libbatch.la liboptions.la libshardplan-runtime.la libshardplan.la
 
 bin_PROGRAMS += shardplan-run
 shardplan_run_SOURCES = \
 	tools/run/arrays.c tools/run/arrays.h tools/run/files.c tools/run/files.h tools/run/main.c \
-	tools/run/model.c tools/run/model.h tools/run/share.c tools/run/share.h tools/run/signals.c \
-	tools/run/signals.h
-shardplan_run_LDADD = libbatch.la $(JOB_LIBS)
+	tools/run/model.c tools/run/model.h tools/run/signals.c tools/run/signals.h
+shardplan_run_LDADD = $(JOB_LIBS)
 dist_man_MANS += man/shardplan-run.1
 if WITH_MPI
 TESTS += $(run_scripts)

@@ -35,9 +35,9 @@ liboptions_la_SOURCES = tools/options.c tools/options.h tools/paths.c tools/path
 	tools/plan_file.c tools/plan_file.h
 
 bin_PROGRAMS += shardplan
-shardplan_SOURCES = tools/shardplan.c tools/commands.h tools/explain.c tools/resolve.c \
-	tools/validate.c
-shardplan_LDADD = liboptions.la libshardplan.la
+shardplan_SOURCES = tools/shardplan.c tools/commands.h tools/explain.c tools/profile.c \
+	tools/resolve.c tools/validate.c
+shardplan_LDADD = libbatch.la liboptions.la libshardplan.la
 dist_man_MANS += man/shardplan.1
 
 plansdir = $(pkgdatadir)/plans
@@ -51,7 +51,8 @@ dist_directives_DATA = \
 	plans/directives/table_wise.json
 
 planner_scripts = tests/planner/test_schema.py tests/tools/test_explain.py \
-	tests/tools/test_plan_files.py tests/tools/test_replan.py tests/tools/test_shardplan.py tests/tools/test_terminal.py
+	tests/tools/test_plan_files.py tests/tools/test_profile.py tests/tools/test_replan.py \
+	tests/tools/test_shardplan.py tests/tools/test_terminal.py
 TESTS += $(planner_scripts)
 EXTRA_DIST += $(planner_scripts) tests/planner/version1.json tests/fuzz/fuzz_plan.c \
 	tests/fuzz/run tests/fuzz/seed_plan benchmarks/plan_input.py benchmarks/planner \

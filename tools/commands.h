@@ -7,5 +7,6 @@ int tool_validate(int argc, char **argv);
 int tool_resolve(int argc, char **argv);
 int tool_explain(int argc, char **argv);
 int tool_diff(int argc, char **argv);
+int tool_profile(int argc, char **argv);
 
 #endif

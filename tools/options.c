@@ -89,6 +89,20 @@ bool tool_parse_real(const char *text, double *out)
     return true;
 }
 
+static bool parse_dtype(const char *text, shardplan_dtype *out)
+{
+    static const char *const aliases[] = {
+        [SHARDPLAN_FP32] = "float32", [SHARDPLAN_FP16] = "float16", [SHARDPLAN_BF16] = "bfloat16"};
+    for (shardplan_dtype dtype = SHARDPLAN_FP32; dtype <= SHARDPLAN_BF16; dtype++) {
+        if (strcasecmp(text, shardplan_dtype_name(dtype)) == 0 ||
+            strcasecmp(text, aliases[dtype]) == 0) {
+            *out = dtype;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void print_flags(const char *heading, const tool_flag *flags)
 {
     if (flags)
@@ -123,7 +137,13 @@ static int set_flag(const tool_command *command, const tool_flag *flag, const ch
         return add_to_list(command, flag->list, value);
     else if (flag->text)
         *flag->text = value;
-    else if (!parse_whole(value, flag->min, flag->max, flag->number))
+    else if (flag->positive && (!tool_parse_real(value, flag->positive) || *flag->positive <= 0))
+        return tool_wrong_usage(command, "--%s is \"%s\"; allowed: a number above 0", flag->name,
+                                value);
+    else if (flag->dtype && !parse_dtype(value, flag->dtype))
+        return tool_wrong_usage(command, "--%s is \"%s\"; allowed: fp32, fp16, bf16", flag->name,
+                                value);
+    else if (flag->number && !parse_whole(value, flag->min, flag->max, flag->number))
         return tool_wrong_usage(
             command, "--%s is \"%s\"; allowed: a whole number from %" PRId64 " to %" PRId64,
             flag->name, value, flag->min, flag->max);
@@ -216,7 +236,7 @@ static int check_arguments(const tool_command *command, const char *device, cons
 
 int tool_parse(const tool_command *command, int argc, char **argv, tool_arguments *out)
 {
-    const char *device = NULL, *memory = NULL, *timeout = NULL;
+    const char *device = NULL, *memory = NULL;
     bool help = false, version = false;
     *out = (tool_arguments){0};
     const tool_flag overrides[] = {
@@ -228,11 +248,11 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
          .max = INT64_MAX},
         {"unpin", .help = "treat every table as auto", .on = &out->unpin},
         {0}};
-    const tool_flag others[] = {
-        {"timeout", "SECONDS", "to wait for a silent rank (600)", .text = &timeout},
-        {"help", .help = "print this help", .letter = 'h', .on = &help},
-        {"version", .help = "print the version", .on = &version},
-        {0}};
+    const tool_flag others[] = {{"timeout", "SECONDS", "to wait for a silent rank (600)",
+                                 .positive = &out->timeout_seconds},
+                                {"help", .help = "print this help", .letter = 'h', .on = &help},
+                                {"version", .help = "print the version", .on = &version},
+                                {0}};
     const tool_flag *general = others + !command->has_ranks;
     flag_table table = {.letters = "-:"}; /* operands in their order, and no messages */
     add_flags(&table, command->flags);
@@ -241,8 +261,6 @@ int tool_parse(const tool_command *command, int argc, char **argv, tool_argument
     const int status = read_words(command, &table, argc, argv, out);
     if (status != TOOL_CONTINUE)
         return status;
-    if (timeout && (!tool_parse_real(timeout, &out->timeout_seconds) || out->timeout_seconds <= 0))
-        return tool_wrong_usage(command, "--timeout is \"%s\"; allowed: seconds, above 0", timeout);
     if (!help && !version)
         return check_arguments(command, device, memory, out);
     if (help && !command->silent) {

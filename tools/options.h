@@ -23,7 +23,7 @@ typedef struct {
     size_t count;
 } tool_list;
 
-/* A flag sets one of `on`, `text`, `number` and `list`, and leaves it alone if it is not given. */
+/* A flag sets what one of its pointers names, and leaves that alone if it is not given. */
 typedef struct {
     const char *name;  /* without its dashes */
     const char *value; /* as the help names it, such as "FILE"; NULL with `on` */
@@ -33,6 +33,8 @@ typedef struct {
     const char **text;
     int64_t *number; /* a whole one, from min to max */
     int64_t min, max;
+    double *positive;
+    shardplan_dtype *dtype; /* of floats */
     tool_list *list;
 } tool_flag;
 
@@ -55,7 +57,7 @@ typedef struct {
     bool has_device, unpin;
     double timeout_seconds; /* 0 where not given */
     /* No common flag sets these, but a command may. */
-    int64_t max_rows;
+    int64_t max_rows, accumulate;
     const shardplan_plan *previous;
     bool allow_overflow;
 } tool_arguments;

@@ -62,6 +62,14 @@ bool tool_spare_file(tool_result result, const char *what, const char *path,
                      result.path, what, path);
 }
 
+bool tool_spare_batches(tool_result result, const tool_list *inputs, shardplan_error **error)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < inputs->count; i++)
+        ok = tool_spare_file(result, "the batch", inputs->items[i], error);
+    return ok;
+}
+
 bool tool_spare_plan(tool_result result, const char *plan_path, shardplan_error **error)
 {
     return tool_spare_file(result, "the plan", strcmp(plan_path, "-") ? plan_path : "/dev/stdin",

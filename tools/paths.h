@@ -15,6 +15,7 @@ bool tool_same_file(const char *a, const char *b);
 /* Each fails if the result would replace that file. `what` names it in the message. */
 bool tool_spare_file(tool_result result, const char *what, const char *path,
                      shardplan_error **error);
+bool tool_spare_batches(tool_result result, const tool_list *inputs, shardplan_error **error);
 bool tool_spare_plan(tool_result result, const char *plan_path, shardplan_error **error);
 bool tool_spare_profile(tool_result result, const char *plan_path, const shardplan_plan *plan,
                         shardplan_error **error);

@@ -21,6 +21,8 @@ void tool_override(const tool_arguments *arguments, shardplan_builder *builder)
     shardplan_builder_set_topology(builder, &hosts);
     if (arguments->batch_size)
         shardplan_builder_set_batch_size(builder, arguments->batch_size);
+    if (arguments->accumulate)
+        shardplan_builder_set_accumulate(builder, arguments->accumulate);
     if (arguments->max_rows)
         shardplan_builder_limit_rows(builder, arguments->max_rows);
     shardplan_builder_set_previous(builder, arguments->previous);

@@ -12,6 +12,7 @@ static const struct {
     {"resolve", "print a plan with a directive on every table", tool_resolve},
     {"explain", "show memory, traffic and predicted time", tool_explain},
     {"diff", "show what moves from one plan to another", tool_diff},
+    {"profile", "measure a plan's ids in batch files", tool_profile},
 };
 enum { SUBCOMMAND_COUNT = sizeof subcommands / sizeof subcommands[0] };
 

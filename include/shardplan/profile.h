@@ -25,7 +25,8 @@ typedef struct {
     size_t feature; /* as shardplan_plan_feature() counts them */
     const int64_t *ids;
     int64_t id_count, bags;
-    bool weighted; /* they came with per-id weights */
+    bool weighted;    /* they came with per-id weights */
+    int64_t first_id; /* where `ids` starts in the whole batch; only for messages */
 } shardplan_id_batch;
 
 /* A call that fails counts nothing. */

@@ -29,7 +29,7 @@ static void put_key(sp_text *out, const sp_key *key)
 
 static void put_plain(sp_text *out, const json_t *value, const sp_key *key)
 {
-    if (key->choices) {
+    if (key->choices && !json_is_array(value)) {
         const int choice = sp_find_choice(key->choices, value);
         sp_text_printf(out, "\"%s\"", sp_choice_of(key->choices, choice).name);
     } else if (json_is_array(value)) {

@@ -75,10 +75,10 @@ static shardplan_status check_batch(const shardplan_plan *plan, const shardplan_
                        shardplan_pooling_name(table->pooling));
     for (int64_t i = 0; i < batch->id_count; i++) {
         if (batch->ids[i] < 0 || batch->ids[i] >= table->rows)
-            return sp_fail(error, SHARDPLAN_INVALID,
-                           "feature \"%s\": ids[%" PRId64 "] is %" PRId64
-                           "; allowed: 0 to %" PRId64,
-                           name, i, batch->ids[i], table->rows - 1);
+            return sp_fail(
+                error, SHARDPLAN_INVALID,
+                "feature \"%s\": ids[%" PRId64 "] is %" PRId64 "; allowed: 0 to %" PRId64, name,
+                sp_add(SP_MAX(batch->first_id, 0), i), batch->ids[i], table->rows - 1);
     }
     return SHARDPLAN_OK;
 }

@@ -57,6 +57,7 @@ def plans() -> Iterator[Any]:
         {**small, "id_profile": {"distinct_ids": 2, "groups": [[1, 2, 2, 9]]}},
         {**small, "optimizer": "none", "weighted": True},
         *({**small, "optimizer": {"type": name, **CONTROLS}} for name in ["adagrad", "adam"]),
+        {**small, "optimizer": {"type": "rowwise_adam", "beta2": 0.9}},
         {**small, "sharding": {"type": "auto", "allow": ["row_wise"]}},
         {**small, "sharding": {"type": "table_wise", "rank": 1}, "shards": shards},
     ]:

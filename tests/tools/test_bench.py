@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import commands
-from commands import SOURCE_DIR, mpirun, run
+from commands import SOURCE_DIR, Tensor, mpirun, run, write_tensors
+from running import filled, whole
 
 
 def write_plan(world_size: int, tables: list[Any], **more: Any) -> None:
@@ -35,6 +36,65 @@ class Bench(commands.CommandTest):
         self.assertEqual((report["wrong"], report["checked"]), (0, 1024))
         self.assertEqual(report["lookups"], 3 * 64 * 36)
         self.assertGreater(report["step_ms"], report["forward_ms"])
+
+    def test_training_controls(self) -> None:
+        tables = [
+            table("a", pooling_factor=5, weighted=True, sharding="row_wise"),
+            table("b", pooling="max", pooling_factor=3, optimizer="none", sharding="row_wise"),
+            table("c", pooling="none", dtype="bf16", feature_names=["a"], sharding="column_wise"),
+            table("d", pooling="mean", pooling_factor=2, sharding="data_parallel"),
+        ]
+        optimizer = {"type": "rowwise_adam", "weight_decay": 0.1, "stochastic_rounding": True}
+        write_plan(2, tables, optimizer=optimizer)
+        for flags in (
+            ["--output-dtype=fp16"],
+            ["--output-dtype=bf16", "--deferred"],
+            ["--max-grad-norm=1"],
+        ):
+            report = bench(2, "plan.json", "--train", *flags)
+            self.assertEqual((report["wrong"], report["checked"]), (0, 1024))
+            self.assertEqual("deferred_update" in report["stages_ms"], "fp16" not in flags[0])
+
+    def test_weights_travel_and_a_frozen_tables_gradient_does_not(self) -> None:
+        def sent(**keys: object) -> list[int]:
+            away = {"type": "table_wise", "rank": 0}
+            tables = [
+                table("a", pooling_factor=16, sharding=away, **keys),
+                table("b", sharding=away),
+            ]
+            write_plan(2, tables, optimizer={"type": "sgd"})
+            report = bench(2, "plan.json", "--train")
+            return [report[f"{way}_exchange_bytes"] for way in ("forward", "backward")]
+
+        forward, backward = sent()
+        self.assertEqual(sent(weighted=True)[0] - forward, 64 * 16 * 4)
+        self.assertEqual(sent(optimizer="none"), [forward, backward / 2])
+
+    def test_files_take_turns_in_place_of_generated_batches(self) -> None:
+        tables = [
+            table("a", sharding="row_wise"),
+            table("b", pooling="none", sharding="data_parallel"),
+        ]
+        dense = {"in_features": 2, "layers": [{"op": "relu"}]}
+        write_plan(2, tables, optimizer={"type": "adagrad"}, dense=dense)
+        small = {"a.ids": whole(*range(6)), "a.lengths": whole(5, 1), "b.ids": whole(7, 8)}
+        large = {"a.ids": Tensor("I32", [100, 5], range(500)), "a.weights": filled(0.5, 100, 5)}
+        write_tensors("small", small | {"a.grad": filled(1, 2, 20)})
+        write_tensors(
+            "large", large | {"b.ids": whole(*range(12)), "dense.input": filled(1, 999, 2)}
+        )
+        for flags in (["--train"], ["--max-rows=10"]):
+            report = bench(2, "plan.json", *flags, "--input", "small", "large")
+            self.assertEqual((report["wrong"], report["checked"]), (0, 1024))
+            self.assertEqual((report["lookups"], report["batch_size"]), ((8 + 512) / 2, 50))
+        many = mpirun(2, "shardplan-bench", "plan.json", "--json", "--input", *["small"] * 23)
+        self.assertEqual(json.loads(many.stdout)["steps"], 23)
+        write_tensors("empty", {"a.ids": whole(), "b.ids": whole()})
+        self.assertEqual(bench(2, "plan.json", "--train", "--input", "empty")["lookups"], 0)
+        write_tensors("bad", small | {"b.ids": whole(1, 2, 3, 500)})
+        for path, says in [("bad", r'bad: feature "b".*ids\[3\].* 500'), ("absent", "absent")]:
+            result = mpirun(2, "shardplan-bench", "plan.json", "--input", "small", path, status=1)
+            self.assertRegex(result.stderr, says)
 
     def test_one_id_per_bag_moves_an_id_out_and_a_row_back(self) -> None:
         report = bench(8, SOURCE_DIR / "benchmarks/plans/one_hot_row_wise.json", "--max-rows=8000")
@@ -135,6 +195,8 @@ class Bench(commands.CommandTest):
             ("--ids=other", "rank 0 has a valid --ids and rank 1 has not"),
             ("--ids=uniform", "rank 1 has --ids uniform and rank 0 has not"),
             ("--train", "rank 1 has --train and rank 0 has not"),
+            ("--output-dtype=fp16", "rank 1 has --output-dtype fp16 and rank 0 has not"),
+            ("--input=batch", "--input files differs: 0 on rank 0 and 1 on rank 1"),
             ("--calibrate", "rank 1 has --calibrate and rank 0 has not"),
         ]:
             self.assertIn(says, mpirun(1, *start, ":", "-n", 1, *start, flag, status=1).stderr)
@@ -144,6 +206,8 @@ class Bench(commands.CommandTest):
         for flags, env, status, words in [
             (["--ids=zipf:x"], {}, 2, "zipf:S"),
             (["--steps=0"], {}, 2, "--steps"),
+            (["--ids=uniform", "--input=batch"], {}, 2, "either --ids or --input"),
+            (["--max-grad-norm=1"], {}, 2, "need --train"),
             (["--train"], {}, 1, "optimizer"),
             (["--world-size=2"], {}, 1, "mpirun -n 2"),
             ([], {"SHARDPLAN_KERNELS": "mmx"}, 1, "mmx"),

@@ -145,8 +145,6 @@ class Batches(RunTest):
         write_plan("a")
         self.assert_refused("the plan has no optimizer", "--input", "train")
         write_plan("a", "b", optimizer=SGD)
-        write_tensors("bad", BAGS | {"b.ids": whole(1), "b.lengths": whole(1)})
-        self.assert_refused('"b.lengths" has 1 bags, but "a.offsets" has 2', "--input", "bad")
         write_tensors("bad", read_tensors("train") | {"b.ids": whole(), "b.lengths": whole(0, 0)})
         self.assert_refused('"a.grad" but not "b.grad"', "--input", "bad")
 

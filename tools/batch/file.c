@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { ANY = -1 };
 
@@ -116,10 +117,12 @@ static bool check_weights(const reader *in, const batch_feature *feature)
 {
     const shardplan_tensor *ids = &feature->ids.about, *weights = &feature->weights.about;
     if (feature->pooling != SHARDPLAN_POOL_SUM)
-        return tool_fail(in->error,
-                         "%s has \"%s\", but that feature's pooling is %s; per-id weights go with "
-                         "sum only",
-                         in->batch->path, weights->name, shardplan_pooling_name(feature->pooling));
+        return tool_fail(
+            in->error,
+            "%s has \"%s\", but the pooling of feature \"%s\" is %s; per-id weights go with "
+            "sum only",
+            in->batch->path, weights->name, feature->name,
+            shardplan_pooling_name(feature->pooling));
     return require_shape(in, weights->name, ids->axes, ids->shape) &&
            require_floats(in, &feature->weights);
 }
@@ -137,6 +140,34 @@ static bool check_grad(const reader *in, const batch_feature *feature)
     return false;
 }
 
+static bool look_up_inputs(const reader *in, const char *name, batch_feature *feature)
+{
+    return look_up(in, name, ".ids", &feature->ids) &&
+           look_up(in, name, ".offsets", &feature->offsets) &&
+           look_up(in, name, ".lengths", &feature->lengths) &&
+           look_up(in, name, ".weights", &feature->weights);
+}
+
+/* What FEATURE@TABLE lacks comes from FEATURE, unless that belongs to other ids than its own. */
+static bool take_shared_inputs(const reader *in, const char *plain_name, batch_feature *feature)
+{
+    batch_feature shared;
+    if (!look_up_inputs(in, plain_name, &shared))
+        return false;
+    if (batch_has(&feature->ids) && batch_has(&shared.ids))
+        return true;
+    feature->shared_name = plain_name;
+    if (!batch_has(&feature->ids))
+        feature->ids = shared.ids;
+    if (!batch_has(&feature->offsets) && !batch_has(&feature->lengths)) {
+        feature->offsets = shared.offsets;
+        feature->lengths = shared.lengths;
+    }
+    if (!batch_has(&feature->weights))
+        feature->weights = shared.weights;
+    return true;
+}
+
 static bool open_feature(const reader *in, size_t index)
 {
     shardplan_feature about = {.size = sizeof about};
@@ -145,39 +176,27 @@ static bool open_feature(const reader *in, size_t index)
     shardplan_plan_table(in->plan, about.table, &table);
     batch_feature *feature = &in->batch->features[index];
     *feature = (batch_feature){.name = about.name,
+                               .trains = table.optimizer != NULL,
                                .table_rows = table.num_embeddings,
                                .dim = table.embedding_dim,
                                .pooling = table.pooling};
-    return look_up(in, about.name, ".ids", &feature->ids) &&
-           look_up(in, about.name, ".offsets", &feature->offsets) &&
-           look_up(in, about.name, ".lengths", &feature->lengths) &&
-           look_up(in, about.name, ".weights", &feature->weights) &&
+    return look_up_inputs(in, about.name, feature) &&
+           (strcmp(about.name, about.plain_name) == 0 ||
+            take_shared_inputs(in, about.plain_name, feature)) &&
            look_up(in, about.name, ".grad", &feature->grad) &&
            (!batch_has(&feature->ids) || count_bags(in, feature));
 }
 
-static bool check_feature(const reader *in, const batch_feature *feature)
+static bool check_inputs(const reader *in, const batch_feature *feature)
 {
     if (!batch_has(&feature->ids))
         return tool_fail(
             in->error, "%s: tensor \"%s.ids\" is missing; expected shape [ids], or [bags, length]",
-            in->batch->path, feature->name);
-    return (!batch_has(&feature->weights) || check_weights(in, feature)) &&
-           (!batch_has(&feature->grad) || check_grad(in, feature));
+            in->batch->path, feature->shared_name ? feature->shared_name : feature->name);
+    return !batch_has(&feature->weights) || check_weights(in, feature);
 }
 
-static bool check_equal_bags(const reader *in, const batch_feature *feature)
-{
-    const batch_feature *first = in->batch->features;
-    return feature->bags == first->bags ||
-           tool_fail(in->error,
-                     "%s: tensor \"%s\" has %" PRId64 " bags, but \"%s\" has %" PRId64
-                     "; every feature must have the same number of bags",
-                     in->batch->path, batch_bag_source(feature), feature->bags,
-                     batch_bag_source(first), first->bags);
-}
-
-static bool open_dense(const reader *in)
+static bool open_dense(const reader *in, bool is_needed)
 {
     batch_file *batch = in->batch;
     int64_t in_features;
@@ -186,64 +205,102 @@ static bool open_dense(const reader *in)
         return true;
     shardplan_plan_layer(in->plan, shardplan_plan_layer_count(in->plan) - 1, &last);
     batch->dense_out_features = last.out_features;
-    batch_tensor *input = &batch->dense_input, *grad = &batch->dense_grad;
-    return look_up(in, "dense", ".input", input) && look_up(in, "dense", ".grad", grad) &&
-           require_shape(in, "dense.input", 2, (int64_t[]){ANY, in_features}) &&
-           require_floats(in, input) &&
-           (!batch_has(grad) ||
-            (require_shape(in, "dense.grad", 2,
-                           (int64_t[]){input->about.shape[0], last.out_features}) &&
-             require_floats(in, grad)));
+    batch_tensor *input = &batch->dense_input;
+    return look_up(in, "dense", ".input", input) &&
+           look_up(in, "dense", ".grad", &batch->dense_grad) &&
+           ((!is_needed && !batch_has(input)) ||
+            (require_shape(in, "dense.input", 2, (int64_t[]){ANY, in_features}) &&
+             require_floats(in, input)));
+}
+
+static bool has_own_optimizer(const shardplan_plan *plan)
+{
+    shardplan_optimizer optimizer = {.size = sizeof optimizer};
+    shardplan_plan_optimizer(plan, &optimizer);
+    return optimizer.type != SHARDPLAN_NO_OPTIMIZER;
 }
 
 bool batch_plan_trains(const shardplan_plan *plan)
 {
-    shardplan_optimizer optimizer = {.size = sizeof optimizer};
     shardplan_table table = {.size = sizeof table};
-    shardplan_plan_optimizer(plan, &optimizer);
     for (size_t t = 0; !table.optimizer && t < shardplan_plan_table_count(plan); t++)
         shardplan_plan_table(plan, t, &table);
-    return optimizer.type != SHARDPLAN_NO_OPTIMIZER || table.optimizer;
+    return has_own_optimizer(plan) || table.optimizer;
 }
 
-static bool check_training(const reader *in)
+static bool check_dense_grad(const reader *in)
+{
+    const batch_file *batch = in->batch;
+    const int64_t shape[] = {batch->dense_input.about.shape[0], batch->dense_out_features};
+    return require_shape(in, "dense.grad", 2, shape) && require_floats(in, &batch->dense_grad);
+}
+
+static bool check_gradients(const reader *in)
 {
     batch_file *batch = in->batch;
     const char *with = NULL, *without = NULL;
-    if (batch_has(&batch->dense_input))
-        *(batch_has(&batch->dense_grad) ? &with : &without) = "dense";
-    for (size_t f = batch->feature_count; f-- > 0;)
-        *(batch_has(&batch->features[f].grad) ? &with : &without) = batch->features[f].name;
+    for (size_t f = 0; f < batch->feature_count; f++) {
+        const batch_feature *feature = &batch->features[f];
+        if (!batch_has(&feature->grad))
+            without = without || !feature->trains ? without : feature->name;
+        else if (check_grad(in, feature))
+            with = with ? with : feature->name;
+        else
+            return false;
+    }
+    batch->trains_features = with != NULL;
+    const bool layers_train = batch_has(&batch->dense_input) && has_own_optimizer(in->plan);
+    if (batch_has(&batch->dense_grad)) {
+        if (!check_dense_grad(in))
+            return false;
+        with = with && layers_train ? with : "dense";
+    } else if (layers_train && !without) {
+        without = "dense";
+    }
     batch->training = with != NULL;
-    if (with && !batch_plan_trains(in->plan))
+    if (with && (batch_has(&batch->dense_grad) ? !layers_train : !batch_plan_trains(in->plan)))
         return tool_fail(in->error,
                          "%s has \"%s.grad\", but the plan has no optimizer; add one, or leave the "
                          "gradients out",
                          batch->path, with);
     if (with && without)
-        return tool_fail(in->error,
-                         "%s has \"%s.grad\" but not \"%s.grad\"; give every gradient, or none",
-                         batch->path, with, without);
+        return tool_fail(
+            in->error,
+            "%s has \"%s.grad\" but not \"%s.grad\"; give a gradient for all that is not "
+            "frozen, or none",
+            batch->path, with, without);
     return true;
+}
+
+static bool open_inputs(const reader *in, const char *path, bool needs_dense)
+{
+    batch_file *batch = in->batch;
+    const size_t count = shardplan_plan_feature_count(in->plan);
+    *batch = (batch_file){.path = path, .features = calloc(count + 1, sizeof *batch->features)};
+    if (!batch->features)
+        return tool_fail(in->error, "out of memory for %zu features", count);
+    batch->feature_count = count;
+    bool ok = shardplan_tensors_open(path, &batch->file, in->error) == SHARDPLAN_OK;
+    for (size_t f = 0; ok && f < count; f++)
+        ok = open_feature(in, f);
+    /* Before the shapes, since misnamed lengths would make each of them look wrong. */
+    ok = ok && open_dense(in, needs_dense) && batch_refuse_misnamed(batch, in->error);
+    for (size_t f = 0; ok && f < count; f++)
+        ok = check_inputs(in, &batch->features[f]);
+    return ok;
 }
 
 bool batch_open(batch_file *batch, const shardplan_plan *plan, const char *path,
                 shardplan_error **error)
 {
     const reader in = {batch, plan, error};
-    const size_t count = shardplan_plan_feature_count(plan);
-    *batch = (batch_file){.path = path, .features = calloc(count + 1, sizeof *batch->features)};
-    if (!batch->features)
-        return tool_fail(error, "out of memory for %zu features", count);
-    batch->feature_count = count;
-    bool ok = shardplan_tensors_open(path, &batch->file, error) == SHARDPLAN_OK;
-    for (size_t f = 0; ok && f < count; f++)
-        ok = open_feature(&in, f);
-    /* Before the shapes, since misnamed lengths would make each of them look wrong. */
-    ok = ok && open_dense(&in) && batch_refuse_misnamed(batch, error);
-    for (size_t f = 0; ok && f < count; f++)
-        ok = check_feature(&in, &batch->features[f]) && check_equal_bags(&in, &batch->features[f]);
-    return ok && check_training(&in);
+    return open_inputs(&in, path, true) && check_gradients(&in);
+}
+
+bool batch_open_ids(batch_file *batch, const shardplan_plan *plan, const char *path,
+                    shardplan_error **error)
+{
+    return open_inputs(&(reader){batch, plan, error}, path, false);
 }
 
 void batch_close(batch_file *batch)

@@ -8,6 +8,9 @@
  * `plan` and `path` must outlive the batch. */
 bool batch_open(batch_file *batch, const shardplan_plan *plan, const char *path,
                 shardplan_error **error);
+/* The same for a reader that ignores gradients, and needs no dense.input. */
+bool batch_open_ids(batch_file *batch, const shardplan_plan *plan, const char *path,
+                    shardplan_error **error);
 void batch_close(batch_file *batch);
 
 /* Whether the plan has an optimizer, so that a batch may have gradients. */

@@ -22,9 +22,10 @@ static bool fits_bags(const batch_feature *feature, const shardplan_tensor *tens
 static bool fits_weights(const batch_feature *feature, const shardplan_tensor *tensor)
 {
     /* One file may serve as both the batch and the weights. */
+    const char *ending = strrchr(tensor->name, '.');
     const bool is_table = tensor->axes == 2 && tensor->shape[0] == feature->table_rows &&
-                          tensor->shape[1] == feature->dim &&
-                          strcmp(tensor->name + strlen(feature->name), ".weight") == 0;
+                          tensor->shape[1] == feature->dim && ending &&
+                          strcmp(ending, ".weight") == 0;
     return batch_has(&feature->ids) && !batch_has(&feature->weights) && tensor->axes > 0 &&
            tensor->elements == feature->ids.about.elements && !is_table;
 }
@@ -93,64 +94,92 @@ typedef struct {
     size_t length;
 } name_start;
 
+/* A name that a feature's tensors start with. Several features may share one. */
+typedef struct {
+    const char *name;
+    const batch_feature *feature;
+} stem;
+
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const batch_feature *)a)->name, ((const batch_feature *)b)->name);
+    const stem *left = a, *right = b;
+    const int order = strcmp(left->name, right->name);
+    return order ? order : strcmp(left->feature->name, right->feature->name);
 }
 
-static int by_start(const void *key, const void *feature)
+static int by_start(const void *key, const void *entry)
 {
     const name_start *start = key;
-    const char *name = ((const batch_feature *)feature)->name;
+    const char *name = ((const stem *)entry)->name;
     const int order = strncmp(start->text, name, start->length);
     return order ? order : -(name[start->length] != '\0');
 }
 
-/* `features` are sorted. The longest name that a tensor's starts with is its feature's. */
-static bool check_tensor(const batch_file *batch, const batch_feature *features, size_t count,
-                         const shardplan_tensor *tensor, shardplan_error **error)
+static bool check_roles(const batch_file *batch, const stem *owner, const char *word,
+                        const shardplan_tensor *tensor, shardplan_error **error)
 {
-    const batch_feature *feature = NULL;
-    name_start start = {tensor->name, strlen(tensor->name)};
-    for (size_t tried = 0; !feature && start.length-- > 0 && tried < 2 * LONGEST_WORD; tried++) {
-        if (strchr(separators, start.text[start.length]))
-            feature = bsearch(&start, features, count, sizeof *features, by_start);
-    }
-    char word[LONGEST_WORD + 1] = "";
-    if (!feature || !read_word(start.text + start.length + 1, word))
-        return true;
     for (size_t r = 0; r < sizeof roles / sizeof *roles; r++) {
-        if (roles[r].fits(feature, tensor) && resembles_any(word, roles[r].words))
+        /* Tables may share a feature's inputs, but never its gradient. */
+        const char *name = roles[r].fits == fits_grad ? owner->feature->name : owner->name;
+        if (roles[r].fits(owner->feature, tensor) && resembles_any(word, roles[r].words))
             return tool_fail(
                 error,
                 "%s: tensor \"%s\" looks meant as \"%s.%s\", which the file lacks; give "
                 "it that name, or leave it out",
-                batch->path, tensor->name, feature->name, roles[r].name);
+                batch->path, tensor->name, name, roles[r].name);
     }
     return true;
 }
 
+/* `stems` are sorted. The longest that a tensor's name starts with is its own. */
+static bool check_tensor(const batch_file *batch, const stem *stems, size_t count,
+                         const shardplan_tensor *tensor, shardplan_error **error)
+{
+    const stem *owner = NULL;
+    name_start start = {tensor->name, strlen(tensor->name)};
+    for (size_t tried = 0; !owner && start.length-- > 0 && tried < 2 * LONGEST_WORD; tried++) {
+        if (strchr(separators, start.text[start.length]))
+            owner = bsearch(&start, stems, count, sizeof *stems, by_start);
+    }
+    char word[LONGEST_WORD + 1] = "";
+    if (!owner || !read_word(start.text + start.length + 1, word))
+        return true;
+    while (owner > stems && by_start(&start, owner - 1) == 0)
+        owner--;
+    bool ok = true;
+    for (; ok && owner < stems + count && by_start(&start, owner) == 0; owner++)
+        ok = check_roles(batch, owner, word, tensor, error);
+    return ok;
+}
+
 bool batch_refuse_misnamed(const batch_file *batch, shardplan_error **error)
 {
-    size_t count = batch->feature_count;
-    batch_feature *features = calloc(count + 1, sizeof *features);
-    if (!features)
-        return tool_fail(error, "out of memory for %zu features", count);
-    memcpy(features, batch->features, count * sizeof *features);
+    stem *stems = calloc(2 * batch->feature_count + 1, sizeof *stems);
+    if (!stems)
+        return tool_fail(error, "out of memory for %zu features", batch->feature_count);
+    size_t count = 0;
+    for (size_t f = 0; f < batch->feature_count; f++) {
+        const batch_feature *feature = &batch->features[f];
+        stems[count++] = (stem){feature->name, feature};
+        if (feature->shared_name)
+            stems[count++] = (stem){feature->shared_name, feature};
+    }
     /* As a feature that can lack nothing but its gradient. */
-    if (batch_has(&batch->dense_input))
-        features[count++] = (batch_feature){.name = "dense",
-                                            .dim = batch->dense_out_features,
-                                            .ids = batch->dense_input,
-                                            .weights = batch->dense_input,
-                                            .grad = batch->dense_grad,
-                                            .bags = batch->dense_input.about.shape[0]};
-    qsort(features, count, sizeof *features, by_name);
+    batch_feature dense = {.name = "dense",
+                           .dim = batch->dense_out_features,
+                           .ids = batch->dense_input,
+                           .weights = batch->dense_input,
+                           .grad = batch->dense_grad};
+    if (batch_has(&batch->dense_input)) {
+        dense.bags = batch->dense_input.about.shape[0];
+        stems[count++] = (stem){dense.name, &dense};
+    }
+    qsort(stems, count, sizeof *stems, by_name);
     shardplan_tensor tensor = {.size = sizeof tensor};
     bool ok = true;
     for (size_t i = 0; ok && shardplan_tensors_describe(batch->file, i, &tensor) == SHARDPLAN_OK;
          i++)
-        ok = check_tensor(batch, features, count, &tensor, error);
-    free(features);
+        ok = check_tensor(batch, stems, count, &tensor, error);
+    free(stems);
     return ok;
 }

@@ -18,6 +18,9 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    const char
+        *shared_name; /* that of all its tables, where the file's tensors of it count; or NULL */
+    bool trains;      /* its table has an optimizer */
     int64_t table_rows, dim;
     shardplan_pooling pooling;
     batch_tensor ids, offsets, lengths, weights, grad;
@@ -28,7 +31,8 @@ typedef struct {
 typedef struct {
     const char *path;
     shardplan_tensors *file;
-    bool training;
+    bool training;        /* it has gradients */
+    bool trains_features; /* some of them are features' */
     size_t feature_count;
     batch_feature *features; /* in the plan's order */
     batch_tensor dense_input, dense_grad;

@@ -8,12 +8,30 @@
 
 #include <shardplan/dense.h>
 
+/* This rank's bags of one feature. */
+typedef struct {
+    int64_t count, ids;
+    bool weighted;
+    int64_t first_in_file, first_id_in_file; /* for messages */
+    int64_t first, first_id;                 /* in the batch's arrays */
+} bench_bags;
+
+/* It only grows. On the CPU, `host` is `device`. */
+typedef struct {
+    void *device, *host;
+    size_t bytes;
+} bench_array;
+
 typedef struct {
     tool_job *job;
+    const bench_settings *settings;
     bool on_host;
-    int64_t bags, id_count, number; /* number: of the batch that it holds now */
+    bool tables_train, layers_train;
+    int64_t number; /* of the batch that it holds now */
     size_t feature_count;
     bench_feature *features;
+    bench_bags *bags; /* by feature */
+    int64_t bag_count, id_count, most_bags;
 
     shardplan_inputs inputs;
     shardplan_matrices outputs, gradients;
@@ -24,29 +42,30 @@ typedef struct {
 
     shardplan_input *input_list;
     shardplan_matrix *matrix_list; /* outputs, then gradients */
-    int64_t *host_ids;
-    void *ids, *offsets; /* on the device, as are the next two */
-    float *output, *gradient;
+    bench_array ids, offsets, weights;
+    /* On the device alone. */
+    bench_array output, gradient, weights_grad, dense_inputs[2], dense_outputs[2];
 } bench_batch;
 
-/* Collective. Release it with bench_batch_destroy(), also after a failure. */
-bool bench_batch_create(bench_batch *batch, const bench_settings *settings);
+/* Set `job` and `settings` first. Collective. Release it with bench_batch_destroy(), also after a
+ * failure. */
+bool bench_batch_create(bench_batch *batch);
 void bench_batch_destroy(bench_batch *batch);
 
-/* Replaces the ids with those of the next batch. */
-void bench_batch_advance(bench_batch *batch);
+/* Makes room for batch->bags, and for so many dense samples over all ranks. The caller then fills
+ * the host's offsets, ids and weights, and uploads them. */
+bool bench_batch_lay_out(bench_batch *batch, int64_t samples);
+bool bench_batch_upload(bench_batch *batch);
+
+/* source.c: replaces the batch with another, generated or from a file. Files repeat every
+ * settings->steps numbers. Collective; a failure may be this rank's alone. */
+void bench_batch_load(bench_batch *batch, int64_t number);
 
 /* verify.c: holds sampled outputs of the last forward against the shards' rows. Collective. */
 bool bench_verify(const bench_batch *batch, bench_result *result);
 int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width);
 
-/* gather.c: times a bare read of the rows that this rank pools for batch `number`. Collective. */
-bool bench_bare_gather(const bench_batch *batch, int64_t number, int threads, double *seconds);
-
-/* Whether the rank `asker` has its bags of a table pooled by this rank's shards of it. */
-static inline bool bench_serves(const bench_batch *batch, const bench_feature *feature, int asker)
-{
-    return !feature->replicated || asker == batch->job->rank;
-}
+/* gather.c: times a bare read of the rows that this rank pools for the batch. Collective. */
+bool bench_bare_gather(const bench_batch *batch, int threads, double *seconds);
 
 #endif

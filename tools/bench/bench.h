@@ -9,8 +9,11 @@ typedef struct {
     shardplan_options options;
     int steps;
     bench_ids ids;
+    tool_list inputs;                /* batch files, in place of generated ids */
     const shardplan_plan *full_plan; /* before --max-rows; or NULL */
-    bool train;
+    shardplan_dtype output_dtype;    /* and of the gradients */
+    double max_grad_norm;
+    bool train, deferred;
     bool bare_gather; /* also time that, on the CPU */
 } bench_settings;
 
@@ -38,12 +41,18 @@ typedef struct {
     bench_stage stages[BENCH_MAX_STAGES];
     size_t stage_count;
     int64_t lookups, row_bytes;           /* per step, over all ranks */
+    int64_t most_bags;                    /* of a feature on a rank */
     int64_t checked, wrong;               /* sampled outputs */
     int64_t memory_bytes, resident_bytes; /* the most on any rank */
     int slowest_rank;                     /* the busiest, not counting its waits in exchanges */
     int threads;
     char kernels[32], transport[32];
 } bench_result;
+
+/* The file of a step; NULL where batches are generated. */
+const char *bench_input_path(const bench_settings *settings, int64_t number);
+/* Holds each file's header against the job's plan. Collective. */
+bool bench_check_inputs(tool_job *job, const bench_settings *settings);
 
 /* Times the job's plan, on a runtime that it creates and destroys. Collective. */
 bool bench_run(tool_job *job, const bench_settings *settings, bench_result *out);

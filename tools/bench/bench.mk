@@ -2,7 +2,7 @@ noinst_LTLIBRARIES += libbench.la
 libbench_la_SOURCES = \
 	tools/bench/batch.c tools/bench/batch.h tools/bench/bench.h tools/bench/gather.c \
 	tools/bench/ids.c tools/bench/ids.h tools/bench/report.c tools/bench/run.c \
-	tools/bench/calibrate.c tools/bench/times.c tools/bench/verify.c
+	tools/bench/calibrate.c tools/bench/source.c tools/bench/times.c tools/bench/verify.c
 libbench_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 
 bin_PROGRAMS += shardplan-bench

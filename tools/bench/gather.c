@@ -13,53 +13,76 @@ typedef struct {
 } piece;
 
 typedef struct {
+    tool_job *job;
     int64_t *rows;
     piece *pieces;
     size_t row_count, piece_count;
 } reading;
 
-static void add_row(reading *list, const shardplan_local_shard *shard, int64_t row, bool *is_open)
+static void add_shard(reading *list, const shardplan_local_shard *shard, const int64_t *ids,
+                      size_t count)
 {
-    if (!*is_open || list->row_count % ROWS_PER_PIECE == 0) {
-        if (list->pieces)
-            list->pieces[list->piece_count] =
-                (piece){.weights = shard->weights,
-                        .row_bytes = (size_t)bench_row_bytes(shard->dtype, shard->columns),
-                        .first = list->row_count};
-        list->piece_count++;
-        *is_open = true;
+    int64_t *rows = realloc(list->rows, (list->row_count + count + LIST_AHEAD) * sizeof *rows);
+    piece *pieces =
+        realloc(list->pieces, (list->piece_count + count / ROWS_PER_PIECE + 1) * sizeof *pieces);
+    list->rows = rows ? rows : list->rows;
+    list->pieces = pieces ? pieces : list->pieces;
+    if (!rows || !pieces) {
+        job_fail(list->job, "rank %d is out of memory for the bare gather", list->job->rank);
+        return;
     }
-    if (list->pieces) {
-        list->rows[list->row_count] = row;
-        list->pieces[list->piece_count - 1].end = list->row_count + 1;
+    size_t first = list->row_count;
+    for (size_t i = 0; i < count; i++) {
+        if (ids[i] >= shard->row_offset && ids[i] - shard->row_offset < shard->rows)
+            rows[list->row_count++] = ids[i] - shard->row_offset;
     }
-    list->row_count++;
+    for (; first < list->row_count; first += ROWS_PER_PIECE)
+        pieces[list->piece_count++] =
+            (piece){.weights = shard->weights,
+                    .row_bytes = (size_t)bench_row_bytes(shard->dtype, shard->columns),
+                    .first = first,
+                    .end = list->row_count - first < ROWS_PER_PIECE ? list->row_count
+                                                                    : first + ROWS_PER_PIECE};
 }
 
-/* Without arrays in `list`, it only counts. */
-static void list_rows(const bench_batch *batch, int64_t number, reading *list)
+/* Every rank's ids, with -1 in the gaps, in an array to free(). Collective. */
+static int64_t *gather_ids(tool_job *job, const int64_t *own, size_t *count)
 {
-    shardplan_local_shard shard = {.size = sizeof shard};
-    const bench_feature *first = batch->features, *end = first + batch->feature_count;
-    list->row_count = list->piece_count = 0;
-    for (size_t s = 0; shardplan_runtime_shard(batch->job->runtime, s, &shard) == SHARDPLAN_OK;
-         s++) {
-        bool is_open = false;
-        while (first < end && first->table_index < shard.table)
-            first++;
-        for (const bench_feature *f = first; f < end && f->table_index == shard.table; f++) {
-            for (int asker = 0; asker < batch->job->size; asker++) {
-                const uint64_t stream = bench_stream(f, number, asker);
-                const int64_t count =
-                    bench_serves(batch, f, asker) ? bench_bag_start(f, batch->bags) : 0;
-                for (int64_t i = 0; i < count; i++) {
-                    const int64_t row = bench_id(f, stream, i) - shard.row_offset;
-                    if (row >= 0 && row < shard.rows)
-                        add_row(list, &shard, row, &is_open);
-                }
-            }
-        }
+    size_t *counts = job_all_gather(job, count, sizeof *count), most = 0;
+    for (int rank = 0; counts && rank < job->size; rank++)
+        most = counts[rank] > most ? counts[rank] : most;
+    int64_t *padded = job_alloc(job, most, sizeof *padded);
+    for (size_t i = 0; padded && i < most; i++)
+        padded[i] = i < *count ? own[i] : -1;
+    int64_t *all = job_all_gather(job, padded, most * sizeof *padded);
+    *count = most * (size_t)job->size;
+    free(counts);
+    free(padded);
+    return all;
+}
+
+/* Collective. */
+static bool list_rows(const bench_batch *batch, reading *list)
+{
+    tool_job *job = batch->job;
+    size_t next_shard = 0;
+    for (size_t f = 0; f < batch->feature_count && !job->all_failed;) {
+        const bench_feature *feature = &batch->features[f];
+        const int64_t *own = (const int64_t *)batch->ids.host + batch->bags[f].first_id;
+        size_t count = 0;
+        for (; f < batch->feature_count && batch->features[f].table_index == feature->table_index;
+             f++)
+            count += (size_t)batch->bags[f].ids;
+        int64_t *all = feature->replicated ? NULL : gather_ids(job, own, &count);
+        shardplan_local_shard shard = {.size = sizeof shard};
+        for (; !job->error &&
+               shardplan_runtime_shard(job->runtime, next_shard, &shard) == SHARDPLAN_OK &&
+               shard.table == feature->table_index;
+             next_shard++)
+            add_shard(list, &shard, all ? all : own, count);
+        free(all);
     }
+    return job_agree(job);
 }
 
 /* Into the second-level cache, as the kernels do. */
@@ -115,16 +138,11 @@ static void read_piece(piece p, const int64_t *rows)
     }
 }
 
-bool bench_bare_gather(const bench_batch *batch, int64_t number, int threads, double *seconds)
+bool bench_bare_gather(const bench_batch *batch, int threads, double *seconds)
 {
-    reading list = {0};
-    list_rows(batch, number, &list);
-    list.rows = job_alloc(batch->job, list.row_count + LIST_AHEAD, sizeof *list.rows);
-    list.pieces = job_alloc(batch->job, list.piece_count, sizeof *list.pieces);
-    if (list.pieces)
-        list_rows(batch, number, &list);
-    const bool ready = job_agree(batch->job);
-    if (ready && list.pieces) {
+    reading list = {.job = batch->job};
+    const bool ready = job_agree(batch->job) && list_rows(batch, &list);
+    if (ready && list.row_count > 0) {
         const bool is_large = list.row_count > ROWS_PER_PIECE;
         const double start = job_now();
 #pragma omp parallel for schedule(dynamic) num_threads(threads) if (is_large)

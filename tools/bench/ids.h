@@ -1,4 +1,4 @@
-/* Generated bags. Each id is a function of its place, so any rank can work out any other's. */
+/* Generated bags. Each id is a function of its place, so a batch can be made again. */
 #ifndef SP_TOOLS_BENCH_IDS_H
 #define SP_TOOLS_BENCH_IDS_H
 

@@ -1,7 +1,10 @@
 #include "tools/bench/bench.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum { DEFAULT_STEPS = 20, MOST_STEPS = 1000000 };
 
 static bool read_ids(const char *text, bench_ids *ids)
 {
@@ -57,7 +60,7 @@ static bool load_shrunken_plan(tool_job *job, shardplan_plan **full)
 static void measure(tool_job *job, const bench_settings *settings, bool json)
 {
     bench_result result;
-    if (!bench_run(job, settings, &result))
+    if (!bench_check_inputs(job, settings) || !bench_run(job, settings, &result))
         return;
     if (job->rank == 0)
         bench_predict(job, &result);
@@ -83,31 +86,44 @@ static void load_and_measure(tool_job *job, bench_settings settings, bool json)
 int main(int argc, char **argv)
 {
     bench_settings settings = {.bare_gather = true};
-    const char *ids = "profile";
-    int64_t max_rows = 0, threads = 0, steps = 20, seed = 0;
+    const char *ids = NULL;
+    int64_t max_rows = 0, threads = 0, steps = 0, seed = 0;
     bool json = false, calibrate = false;
     const tool_flag flags[] = {
         {"train", .help = "also time the backward and the update", .on = &settings.train},
+        {"deferred", .help = "with --train: keep the gradients, then update",
+         .on = &settings.deferred},
+        {"max-grad-norm", "X", "the same, and clip them to this 2-norm",
+         .positive = &settings.max_grad_norm},
+        {"output-dtype", "T", "of outputs and gradients: fp32 (the default), fp16 or bf16",
+         .dtype = &settings.output_dtype},
+        {"input", "BATCH...", "time these batch files, in turn", .list = &settings.inputs},
         {"ids", "KIND", "profile (the plan's; the default), uniform, zipf:S or ranked:S",
          .text = &ids},
         {"max-rows", "N", "place the tables, then shrink them to N rows", .number = &max_rows,
          .min = 1, .max = INT64_MAX},
         {"threads", "N", "threads per rank", .number = &threads, .min = 1, .max = 4096},
-        {"steps", "N", "steps to time (default 20)", .number = &steps, .min = 1, .max = 1000000},
+        {"steps", "N", "steps to time (default 20, or one per file if more)", .number = &steps,
+         .min = 1, .max = MOST_STEPS},
         {"seed", "N", "of the weights and the ids (default 0)", .number = &seed, .max = INT64_MAX},
         {"json", .help = "print one JSON object", .on = &json},
         {"calibrate", .help = "time plans of its own instead of PLAN, and print a hardware profile",
          .on = &calibrate},
         {0}};
-    const tool_command command = {.name = "shardplan-bench",
-                                  .usage = "PLAN [OPTION]... | --calibrate [OPTION]...",
-                                  .summary = "Times a plan on generated batches, under mpirun or "
-                                             "alone.",
-                                  .flags = flags,
-                                  .max_operands = 1};
+    const tool_command command = {
+        .name = "shardplan-bench",
+        .usage = "PLAN [OPTION]... | --calibrate [OPTION]...",
+        .summary = "Times a plan on generated batches or on files, under mpirun or alone.",
+        .flags = flags,
+        .max_operands = 1};
     tool_job job;
     int status = job_start(&job, &command, argc, argv);
-    const bool has_ids = read_ids(ids, &settings.ids);
+    const bool has_ids = !ids || read_ids(ids, &settings.ids);
+    const int64_t files = (int64_t)settings.inputs.count;
+    if (steps == 0)
+        steps = files > DEFAULT_STEPS ? files : DEFAULT_STEPS;
+    settings.deferred |= settings.max_grad_norm > 0;
+    job.arguments.accumulate = settings.deferred;
     job.arguments.max_rows = max_rows;
     settings.steps = (int)steps;
     settings.options = (shardplan_options){.seed = (uint64_t)seed, .threads = (int)threads};
@@ -115,6 +131,12 @@ int main(int argc, char **argv)
         {"a PLAN", JOB_SWITCH, .whole = job.arguments.operand_count > 0},
         {"--calibrate", JOB_SWITCH, .whole = calibrate},
         {"--train", JOB_SWITCH, .whole = settings.train},
+        {"--max-grad-norm (0 is none)", JOB_REAL, .real = settings.max_grad_norm},
+        {"--deferred", JOB_SWITCH, .whole = settings.deferred},
+        {"--output-dtype fp16", JOB_SWITCH, .whole = settings.output_dtype == SHARDPLAN_FP16},
+        {"--output-dtype bf16", JOB_SWITCH, .whole = settings.output_dtype == SHARDPLAN_BF16},
+        {"the number of --input files", JOB_WHOLE, .whole = files},
+        {"--ids beside --input", JOB_SWITCH, .whole = ids && files > 0},
         {"a valid --ids", JOB_SWITCH, .whole = has_ids},
         {"the exponent of --ids (0 is uniform)", JOB_REAL,
          .real = has_ids ? settings.ids.exponent : 0},
@@ -132,10 +154,20 @@ int main(int argc, char **argv)
                                       "--ids is \"%s\"; allowed: profile, uniform, or zipf:S or "
                                       "ranked:S with S from 0 to 20",
                                       ids);
+        else if (ids && files > 0)
+            status = tool_wrong_usage(&job.command, "give either --ids or --input");
+        else if (calibrate &&
+                 (files > 0 || settings.deferred || settings.output_dtype != SHARDPLAN_FP32))
+            status =
+                tool_wrong_usage(&job.command, "--calibrate takes none of --input, --deferred, "
+                                               "--max-grad-norm and --output-dtype");
+        else if (settings.deferred && !settings.train)
+            status = tool_wrong_usage(&job.command, "--deferred and --max-grad-norm need --train");
         else if (calibrate)
             bench_calibrate(&job, settings);
         else
             load_and_measure(&job, settings, json);
     }
+    free((void *)settings.inputs.items);
     return job_finish(&job, status);
 }

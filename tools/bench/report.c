@@ -28,6 +28,12 @@ static shardplan_topology topology_of(const shardplan_plan *plan)
     return topology;
 }
 
+static int64_t batch_size(const shardplan_plan *plan, const bench_settings *settings,
+                          const bench_result *result)
+{
+    return settings->inputs.count > 0 ? result->most_bags : shardplan_plan_batch_size(plan);
+}
+
 void bench_predict(const tool_job *job, bench_result *result)
 {
     shardplan_report *report;
@@ -76,7 +82,11 @@ static void print_basis(const shardplan_topology *topology, const bench_settings
     } else {
         printf("for typical hardware; --calibrate measures yours");
     }
-    puts(settings->ids.kind == BENCH_PROFILED ? "" : "; for the plan's ids, not these");
+    if (settings->inputs.count > 0)
+        printf("; for the plan's batches, not these");
+    else if (settings->ids.kind != BENCH_PROFILED)
+        printf("; for the plan's ids, not these");
+    puts(settings->output_dtype == SHARDPLAN_FP32 ? "" : "; for fp32 outputs");
 }
 
 void bench_print_table(const shardplan_plan *plan, const bench_settings *settings,
@@ -84,8 +94,9 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
 {
     const shardplan_topology topology = topology_of(plan);
     const double seconds = result->forward.median / 1000;
-    printf("%zu tables, %" PRId64 " bags per rank, %d steps\n", shardplan_plan_table_count(plan),
-           shardplan_plan_batch_size(plan), settings->steps);
+    printf("%zu tables, %s%" PRId64 " bags per rank, %d steps\n", shardplan_plan_table_count(plan),
+           settings->inputs.count > 0 ? "up to " : "", batch_size(plan, settings, result),
+           settings->steps);
     printf("ranks: %d, threads per rank: %d, kernels: %s, transport: %s\n\n", topology.world_size,
            result->threads, result->kernels, result->transport);
     printf("%-20s %10s %10s %10s\n", "stage", "ms", "predicted", "MB sent");
@@ -156,7 +167,7 @@ bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings
                                   (json_int_t)result->row_bytes)) &&
               add(root, json_pack("{si si sI si si}", "slowest_rank", result->slowest_rank,
                                   "world_size", topology.world_size, "batch_size",
-                                  (json_int_t)shardplan_plan_batch_size(plan), "steps",
+                                  (json_int_t)batch_size(plan, settings, result), "steps",
                                   settings->steps, "threads", result->threads)) &&
               add(root, json_pack("{ss ss ss s{}}", "device",
                                   shardplan_device_name(topology.device), "kernels",

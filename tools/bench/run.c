@@ -13,9 +13,12 @@ enum { FORWARD, STEP, GATHER, FIRST_STAGE, SERIES = FIRST_STAGE + BENCH_MAX_STAG
 
 typedef struct {
     double busy_seconds;
-    int64_t memory_bytes, resident_bytes;
+    int64_t memory_bytes, resident_bytes, most_bags, lookups, row_bytes;
     int64_t sent_bytes[BENCH_MAX_STAGES], sent_off_host_bytes[BENCH_MAX_STAGES];
 } rank_totals;
+
+/* The parts of a step that are no stages of its tables. */
+enum { DENSE_FORWARD, DENSE_BACKWARD, DEFERRED_UPDATE, OTHER_PARTS };
 
 typedef struct {
     tool_job *job;
@@ -23,9 +26,9 @@ typedef struct {
     bench_result *result;
     bench_batch batch;
     shardplan_step *step;
-    int extra_steps;         /* timed by stage, which costs time itself, and for the bare gather */
-    double *seconds;         /* [SERIES][steps] */
-    double layer_seconds[2]; /* of the last step: forward, backward */
+    int extra_steps; /* timed by stage, which costs time itself, and for the bare gather */
+    double *seconds; /* [SERIES][steps] */
+    double part_seconds[OTHER_PARTS]; /* of the last step */
     rank_totals totals;
 } trial;
 
@@ -39,64 +42,84 @@ static bool await_device(const bench_batch *batch)
 {
     int64_t first;
     return batch->on_host ||
-           shardplan_runtime_download(batch->job->runtime, &first, batch->offsets, sizeof first,
-                                      &batch->job->error) == SHARDPLAN_OK;
+           shardplan_runtime_download(batch->job->runtime, &first, batch->offsets.device,
+                                      sizeof first, &batch->job->error) == SHARDPLAN_OK;
 }
 
 typedef enum { WHOLE, BY_STAGE, VERIFIED } step_kind;
 
-static bool run_layers(trial *t, const shardplan_call *call, bool backward)
+static bool has_part(const trial *t, size_t part)
 {
-    bench_batch *batch = &t->batch;
-    if (!batch->dense)
-        return true;
-    const double start = job_now();
-    const shardplan_status status =
-        backward
-            ? shardplan_dense_backward(batch->dense, &batch->sample_gradients, call, &t->job->error)
-            : shardplan_dense_forward(batch->dense, &batch->samples, call, &t->job->error);
-    const bool ok = status == SHARDPLAN_OK && (!call->timing || await_device(batch));
-    t->layer_seconds[backward] = job_now() - start;
-    return ok;
+    if (part == DEFERRED_UPDATE)
+        return t->settings->deferred;
+    return part == DENSE_FORWARD ? t->batch.dense != NULL : t->batch.layers_train;
 }
 
-static bool run_step(trial *t, step_kind kind, double seconds[2])
+static bool run_part(trial *t, size_t part, shardplan_call call)
 {
     bench_batch *batch = &t->batch;
     shardplan_error **error = &t->job->error;
-    const bool has_tables = batch->feature_count > 0;
-    const shardplan_call call = {
-        .size = sizeof call, .training = t->settings->train, .timing = kind == BY_STAGE};
-    bench_batch_advance(batch);
-    bool ok = job_agree(t->job); /* all start together */
+    if (!has_part(t, part))
+        return true;
     const double start = job_now();
-    if (has_tables)
-        ok = ok && shardplan_route(t->step, &batch->inputs, &call, error) == SHARDPLAN_OK &&
-             shardplan_forward(t->step, &batch->outputs, &call, error) == SHARDPLAN_OK;
-    ok = ok && run_layers(t, &call, false) && await_device(batch);
-    seconds[FORWARD] = job_now() - start;
-    if (kind == VERIFIED)
-        ok = ok && bench_verify(batch, t->result);
-    if (call.training)
-        ok = ok && run_layers(t, &call, true) &&
-             (!has_tables ||
-              shardplan_backward(t->step, &batch->gradients, &call, error) == SHARDPLAN_OK) &&
-             await_device(batch);
-    seconds[STEP] = job_now() - start;
+    call.training = batch->layers_train;
+    if (part == DENSE_FORWARD) {
+        shardplan_dense_forward(batch->dense, &batch->samples, &call, error);
+    } else if (part == DENSE_BACKWARD) {
+        shardplan_dense_backward(batch->dense, &batch->sample_gradients, &call, error);
+    } else {
+        call.max_grad_norm = t->settings->max_grad_norm;
+        shardplan_runtime_update(t->job->runtime, &call, error);
+    }
+    const bool ok = !*error && (!call.timing || await_device(batch));
+    t->part_seconds[part] = job_now() - start;
     return ok;
 }
 
-/* The step's stages, and then the layers' two. */
+static bool run_step(trial *t, step_kind kind, int64_t number, double seconds[2])
+{
+    bench_batch *batch = &t->batch;
+    shardplan_error **error = &t->job->error;
+    const shardplan_call call = {.size = sizeof call,
+                                 .training = batch->tables_train,
+                                 .timing = kind == BY_STAGE,
+                                 .deferred = t->settings->deferred};
+    bench_batch_load(batch, number);
+    if (!job_agree(t->job)) /* all start together */
+        return false;
+    const double start = job_now();
+    bool ok = batch->feature_count == 0 ||
+              (shardplan_route(t->step, &batch->inputs, &call, error) == SHARDPLAN_OK &&
+               shardplan_forward(t->step, &batch->outputs, &call, error) == SHARDPLAN_OK);
+    ok = ok && run_part(t, DENSE_FORWARD, call) && await_device(batch);
+    seconds[FORWARD] = job_now() - start;
+    if (kind == VERIFIED)
+        ok = ok && bench_verify(batch, t->result);
+    if (t->settings->train)
+        ok = ok && run_part(t, DENSE_BACKWARD, call) &&
+             (!batch->tables_train ||
+              shardplan_backward(t->step, &batch->gradients, &call, error) == SHARDPLAN_OK) &&
+             run_part(t, DEFERRED_UPDATE, call) && await_device(batch);
+    seconds[STEP] = job_now() - start;
+    if (!ok)
+        t->job->subject = bench_input_path(t->settings, number);
+    return ok;
+}
+
+/* The step's stages, and then the other parts. */
 static bool find_stage(const trial *t, size_t index, shardplan_stage *stage)
 {
-    const size_t count = shardplan_step_stage_count(t->step);
+    static const char *const names[] = {"dense_forward", "dense_backward", "deferred_update"};
+    size_t count = shardplan_step_stage_count(t->step);
     if (index < count)
         return shardplan_step_stage(t->step, index, stage) == SHARDPLAN_OK;
-    const bool backward = index > count;
-    *stage = (shardplan_stage){.name = backward ? "dense_backward" : "dense_forward",
-                               .seconds = t->layer_seconds[backward],
-                               .backward = backward};
-    return t->batch.dense && index < count + 2;
+    for (size_t part = 0; part < OTHER_PARTS; part++) {
+        if (has_part(t, part) && count++ == index)
+            *stage = (shardplan_stage){.name = names[part],
+                                       .seconds = t->part_seconds[part],
+                                       .backward = part != DENSE_FORWARD};
+    }
+    return index < count;
 }
 
 static void record_stages(trial *t, int step)
@@ -112,35 +135,45 @@ static void record_stages(trial *t, int step)
             t->totals.busy_seconds += stage.seconds;
     }
     t->result->stage_count = s;
+    for (size_t f = 0; f < t->batch.feature_count; f++) {
+        const shardplan_table *table = &t->batch.features[f].table;
+        const int64_t ids = t->batch.bags[f].ids;
+        t->totals.lookups += ids;
+        t->totals.row_bytes += ids * bench_row_bytes(table->dtype, table->embedding_dim);
+    }
+    if (t->batch.most_bags > t->totals.most_bags)
+        t->totals.most_bags = t->batch.most_bags;
 }
 
 static bool run_steps(trial *t)
 {
     const bench_settings *settings = t->settings;
-    double seconds[2];
-    bool ok = run_step(t, VERIFIED, seconds);
-    for (int i = 0; ok && i < WARM_UP_STEPS; i++)
-        ok = run_step(t, WHOLE, seconds);
-    const int64_t first_timed = t->batch.number + 1;
+    /* The timed batches are those from 0. No other step takes a generated one again. */
+    const int64_t first_by_stage = settings->steps, first_untimed = 2 * first_by_stage;
+    double seconds[2] = {0};
+    bool ok = true;
+    for (int i = 0; ok && i <= WARM_UP_STEPS; i++)
+        ok = run_step(t, i == 0 ? VERIFIED : WHOLE, first_untimed + i, seconds);
     for (int i = 0; ok && i < settings->steps; i++) {
-        ok = run_step(t, WHOLE, seconds);
+        ok = run_step(t, WHOLE, i, seconds);
         series(t, FORWARD)[i] = seconds[FORWARD];
         series(t, STEP)[i] = seconds[STEP];
         job_progress(t->job, "timing steps", i + 1, settings->steps);
     }
     for (int i = 0; ok && i < t->extra_steps; i++) {
-        ok = run_step(t, BY_STAGE, seconds);
+        ok = run_step(t, BY_STAGE, first_by_stage + i, seconds);
         record_stages(t, i);
     }
-    ok = ok && run_step(t, VERIFIED, seconds);
+    ok = ok && run_step(t, VERIFIED, first_untimed + WARM_UP_STEPS + 1, seconds);
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     t->totals.resident_bytes = (int64_t)usage.ru_maxrss * 1024;
-    const bool gathers = settings->bare_gather && t->batch.on_host && t->batch.id_count > 0;
+    const bool gathers = settings->bare_gather && t->batch.on_host && t->batch.feature_count > 0;
     /* The first timed batches again: their rows have had the longest to leave the cache. */
-    for (int i = 0; ok && gathers && i < t->extra_steps; i++)
-        ok = bench_bare_gather(&t->batch, first_timed + i, t->result->threads,
-                               &series(t, GATHER)[i]);
+    for (int i = 0; ok && gathers && i < t->extra_steps; i++) {
+        bench_batch_load(&t->batch, i);
+        ok = bench_bare_gather(&t->batch, t->result->threads, &series(t, GATHER)[i]);
+    }
     return ok;
 }
 
@@ -170,6 +203,10 @@ static void add_up_ranks(const trial *t)
             result->memory_bytes = totals->memory_bytes;
         if (totals->resident_bytes > result->resident_bytes)
             result->resident_bytes = totals->resident_bytes;
+        if (totals->most_bags > result->most_bags)
+            result->most_bags = totals->most_bags;
+        result->lookups += totals->lookups / t->extra_steps;
+        result->row_bytes += totals->row_bytes / t->extra_steps;
         for (size_t s = 0; s < result->stage_count; s++) {
             result->stages[s].sent_bytes += totals->sent_bytes[s] / t->extra_steps;
             result->stages[s].sent_off_host_bytes +=
@@ -177,13 +214,6 @@ static void add_up_ranks(const trial *t)
         }
     }
     free(all);
-    for (size_t f = 0; f < t->batch.feature_count; f++) {
-        const bench_feature *feature = &t->batch.features[f];
-        const int64_t ids = bench_bag_start(feature, t->batch.bags) * t->job->size;
-        result->lookups += ids;
-        result->row_bytes +=
-            ids * bench_row_bytes(feature->table.dtype, feature->table.embedding_dim);
-    }
 }
 
 static bool gather_results(trial *t)
@@ -213,9 +243,11 @@ static bool set_up(trial *t)
     (void)snprintf(t->result->transport, sizeof t->result->transport, "%s", info.transport);
 
     const size_t steps = (size_t)t->settings->steps;
-    t->extra_steps = steps < MOST_EXTRA_STEPS ? (int)steps : MOST_EXTRA_STEPS;
+    /* Files may differ in size, so what is counted must cover the timed steps. */
+    const bool repeats_all = steps < MOST_EXTRA_STEPS || t->settings->inputs.count > 0;
+    t->extra_steps = repeats_all ? (int)steps : MOST_EXTRA_STEPS;
     t->seconds = job_alloc(job, SERIES * steps, sizeof(double));
-    const bool created = job_agree(job) && bench_batch_create(&t->batch, t->settings);
+    const bool created = job_agree(job) && bench_batch_create(&t->batch);
     return job_agree(job) && created &&
            shardplan_step_create(job->runtime, &t->step, &job->error) == SHARDPLAN_OK;
 }
@@ -223,7 +255,10 @@ static bool set_up(trial *t)
 bool bench_run(tool_job *job, const bench_settings *settings, bench_result *out)
 {
     *out = (bench_result){0};
-    trial t = {.job = job, .settings = settings, .result = out, .batch = {.job = job}};
+    trial t = {.job = job,
+               .settings = settings,
+               .result = out,
+               .batch = {.job = job, .settings = settings}};
     const bool ok = job_create_runtime(job, settings->options) && set_up(&t) && run_steps(&t) &&
                     gather_results(&t);
     free(t.seconds);

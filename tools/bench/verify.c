@@ -1,40 +1,43 @@
-/* A scalar reference for sampled outputs. Every rank draws the same samples and reads what its own
- * shards add to each, in double precision; the parts are then gathered and compared. */
+/* A scalar reference for sampled outputs. Each sample's asker publishes its bag; every rank then
+ * reads what its own shards add to it, in double precision, and the parts are gathered and
+ * compared. */
 #include "tools/bench/batch.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { SAMPLES = 512 };
+enum { SAMPLES = 512, ENOUGH_IDS = 1 << 20 };
 
 typedef struct {
-    const bench_feature *feature;
-    int asker;
-    int64_t row, column; /* of the output */
-    int64_t first_id, end_id;
+    bool is_drawn;
+    int64_t column, start,
+        count; /* of its output; of its ids, among those that the asker publishes */
+    double output;
 } sample;
+
+typedef struct {
+    int64_t id;
+    double weight;
+} entry;
 
 typedef struct {
     double sum, magnitude, largest;
     int64_t count;
-    float output; /* from the asker alone */
 } part;
 
-static sample draw_sample(const bench_batch *batch, size_t index)
+static uint64_t draw(const bench_batch *batch, size_t index, uint64_t purpose)
 {
-    const uint64_t key = bench_random((uint64_t)batch->number, index);
-    const size_t spread = batch->feature_count > SAMPLES ? bench_random(key, 0) : index;
-    sample s = {.feature = &batch->features[spread % batch->feature_count],
-                .asker = (int)(bench_random(key, 1) % (uint64_t)batch->job->size)};
-    const bool pooled = s.feature->table.pooling != SHARDPLAN_POOL_NONE;
-    const int64_t rows = pooled ? batch->bags : bench_bag_start(s.feature, batch->bags);
-    if (rows == 0)
-        return (sample){0};
-    s.row = (int64_t)(bench_random(key, 2) % (uint64_t)rows);
-    s.column = (int64_t)(bench_random(key, 3) % (uint64_t)s.feature->table.embedding_dim);
-    s.first_id = pooled ? bench_bag_start(s.feature, s.row) : s.row;
-    s.end_id = pooled ? bench_bag_start(s.feature, s.row + 1) : s.row + 1;
-    return s;
+    return bench_random(bench_random((uint64_t)batch->number, index), purpose);
+}
+
+static size_t feature_of(const bench_batch *batch, size_t index)
+{
+    return (batch->feature_count > SAMPLES ? draw(batch, index, 0) : index) % batch->feature_count;
+}
+
+static int asker_of(const bench_batch *batch, size_t index)
+{
+    return (int)(draw(batch, index, 1) % (uint64_t)batch->job->size);
 }
 
 static void download(tool_job *job, void *to, const void *from, size_t bytes)
@@ -76,48 +79,109 @@ static double read_value(tool_job *job, shardplan_dtype dtype, const char *row, 
     abort();
 }
 
-static void add_shard(const bench_batch *batch, const sample *s, const shardplan_local_shard *shard,
-                      part *out)
+/* Gives the place of its first id in the batch. */
+static int64_t draw_sample(const bench_batch *batch, size_t index, sample *out)
 {
-    const shardplan_table *table = &s->feature->table;
+    const size_t f = feature_of(batch, index);
+    const shardplan_table *table = &batch->features[f].table;
+    const bench_bags *bags = &batch->bags[f];
+    const bool pooled = table->pooling != SHARDPLAN_POOL_NONE;
+    const int64_t rows = pooled ? bags->count : bags->ids;
+    if (rows == 0)
+        return 0;
+    const int64_t row = (int64_t)(draw(batch, index, 2) % (uint64_t)rows);
+    const int64_t *offsets = (const int64_t *)batch->offsets.host + bags->first;
+    const shardplan_matrix *matrix = &batch->outputs.features[f];
+    const int64_t stride = matrix->row_stride ? matrix->row_stride : table->embedding_dim;
+    out->is_drawn = true;
+    out->column = (int64_t)(draw(batch, index, 3) % (uint64_t)table->embedding_dim);
+    out->count = pooled ? offsets[row + 1] - offsets[row] : 1;
+    out->output = read_value(batch->job, matrix->dtype, matrix->data, row * stride + out->column);
+    return pooled ? offsets[row] : bags->first_id + row;
+}
+
+/* Every rank's samples, and their ids in `*room` entries for each rank. Collective. */
+static entry *publish_samples(const bench_batch *batch, sample **samples, size_t *room)
+{
+    tool_job *job = batch->job;
+    sample own[SAMPLES] = {{0}};
+    int64_t places[SAMPLES] = {0}, used = 0;
+    for (size_t i = 0; i < SAMPLES && used < ENOUGH_IDS; i++) {
+        if (asker_of(batch, i) == job->rank)
+            places[i] = draw_sample(batch, i, &own[i]);
+        own[i].start = used;
+        used += own[i].count;
+    }
+    const sample *all = *samples = job_all_gather(job, own, sizeof own);
+    *room = 0;
+    for (size_t i = 0; all && i < SAMPLES * (size_t)job->size; i++) {
+        const size_t end = (size_t)(all[i].start + all[i].count);
+        *room = end > *room ? end : *room;
+    }
+    entry *entries = job_alloc(job, *room, sizeof *entries);
+    const int64_t *ids = batch->ids.host;
+    const float *weights = batch->weights.host;
+    for (size_t i = 0; entries && i < SAMPLES; i++) {
+        const bool weighted = batch->bags[feature_of(batch, i)].weighted;
+        for (int64_t k = 0; k < own[i].count; k++)
+            entries[own[i].start + k] =
+                (entry){ids[places[i] + k], weighted ? weights[places[i] + k] : 1};
+    }
+    entry *published = job_all_gather(job, entries, *room * sizeof *entries);
+    free(entries);
+    return published;
+}
+
+static void add_shard(tool_job *job, const shardplan_table *table, const sample *s,
+                      const entry *bag, const shardplan_local_shard *shard, part *out)
+{
     const bool skips = table->has_padding_idx && table->pooling != SHARDPLAN_POOL_NONE;
     const int64_t padding = (table->padding_idx + table->num_embeddings) % table->num_embeddings;
     const int64_t column = s->column - shard->column_offset;
-    const uint64_t stream = bench_stream(s->feature, batch->number, s->asker);
-    for (int64_t i = s->first_id; i < s->end_id && column >= 0 && column < shard->columns; i++) {
-        const int64_t id = bench_id(s->feature, stream, i), row = id - shard->row_offset;
-        if (row < 0 || row >= shard->rows || (skips && id == padding))
+    for (int64_t i = 0; i < s->count && column >= 0 && column < shard->columns; i++) {
+        const int64_t row = bag[i].id - shard->row_offset;
+        if (row < 0 || row >= shard->rows || (skips && bag[i].id == padding))
             continue;
         const int64_t start = row * bench_row_bytes(shard->dtype, shard->row_stride);
         const double value =
-            read_value(batch->job, shard->dtype, (const char *)shard->weights + start, column);
+            bag[i].weight *
+            read_value(job, shard->dtype, (const char *)shard->weights + start, column);
         out->sum += value;
         out->magnitude += fabs(value);
         out->largest = out->count++ ? fmax(out->largest, value) : value;
     }
 }
 
-static void read_part(const bench_batch *batch, const sample *s, part *out)
+static void read_part(tool_job *job, const bench_feature *feature, const sample *s,
+                      const entry *bag, part *out)
 {
-    tool_job *job = batch->job;
     shardplan_local_shard shard = {.size = sizeof shard};
     for (size_t i = 0; shardplan_runtime_shard(job->runtime, i, &shard) == SHARDPLAN_OK; i++) {
-        if (shard.table == s->feature->table_index && bench_serves(batch, s->feature, s->asker))
-            add_shard(batch, s, &shard, out);
+        if (shard.table == feature->table_index)
+            add_shard(job, &feature->table, s, bag, &shard, out);
     }
-    const shardplan_matrix *matrix = &batch->outputs.features[s->feature - batch->features];
-    const int64_t stride =
-        matrix->row_stride ? matrix->row_stride : s->feature->table.embedding_dim;
-    if (s->asker == job->rank)
-        download(job, &out->output, (const float *)matrix->data + s->row * stride + s->column,
-                 sizeof out->output);
+}
+
+/* Whether `output` may be a rounding of a number within `slack` of `exact`. */
+static bool rounds_to(shardplan_dtype dtype, double exact, double slack, double output)
+{
+    /* read_value() gives fp16's infinity as 2^16. */
+    if (dtype == SHARDPLAN_FP16)
+        exact = fmax(fmin(exact, 0x1p16), -0x1p16);
+    const double size = fabs(exact) + slack;
+    const double rounding = dtype == SHARDPLAN_FP16   ? fmax(size * 0x1p-11, 0x1p-25)
+                            : dtype == SHARDPLAN_BF16 ? size * 0x1p-8
+                                                      : 0;
+    return fabs(output - exact) <= slack + rounding;
 }
 
 /* parts[rank * SAMPLES] are the sample's. */
-static bool is_right(const sample *s, const part *parts, int ranks)
+static bool is_right(const bench_batch *batch, shardplan_pooling pooling, double output,
+                     const part *parts)
 {
+    const shardplan_dtype dtype = batch->settings->output_dtype;
     part all = {0};
-    for (int rank = 0; rank < ranks; rank++) {
+    for (int rank = 0; rank < batch->job->size; rank++) {
         const part *p = &parts[(size_t)rank * SAMPLES];
         if (p->count > 0)
             all.largest = all.count > 0 ? fmax(all.largest, p->largest) : p->largest;
@@ -125,31 +189,39 @@ static bool is_right(const sample *s, const part *parts, int ranks)
         all.magnitude += p->magnitude;
         all.count += p->count;
     }
-    const double output = parts[(size_t)s->asker * SAMPLES].output;
-    if (s->feature->table.pooling == SHARDPLAN_POOL_MAX)
-        return output == all.largest;
-    const bool divides = s->feature->table.pooling == SHARDPLAN_POOL_MEAN && all.count > 0;
+    if (pooling == SHARDPLAN_POOL_MAX)
+        return rounds_to(dtype, all.largest, 0, output);
+    const double divisor = pooling == SHARDPLAN_POOL_MEAN && all.count > 0 ? (double)all.count : 1;
     /* The most that fp32 can lose in a sum of this length, and in the division. */
     const double bound = (double)(all.count + 3) * 0x1p-24 * all.magnitude;
-    return fabs(output * (divides ? (double)all.count : 1) - all.sum) <= bound;
+    return rounds_to(dtype, all.sum / divisor, bound / divisor, output);
 }
 
 bool bench_verify(const bench_batch *batch, bench_result *result)
 {
     tool_job *job = batch->job;
-    const size_t count = batch->feature_count > 0 ? SAMPLES : 0;
+    if (batch->feature_count == 0)
+        return true;
+    sample *samples;
+    size_t room;
+    entry *entries = publish_samples(batch, &samples, &room);
     part mine[SAMPLES] = {{0}};
-    for (size_t i = 0; i < count; i++) {
-        const sample s = draw_sample(batch, i);
-        if (s.feature)
-            read_part(batch, &s, &mine[i]);
+    for (size_t i = 0; samples && entries && i < SAMPLES; i++) {
+        const bench_feature *feature = &batch->features[feature_of(batch, i)];
+        const size_t asker = (size_t)asker_of(batch, i);
+        const sample *s = &samples[asker * SAMPLES + i];
+        if (!feature->replicated || asker == (size_t)job->rank)
+            read_part(job, feature, s, &entries[asker * room + (size_t)s->start], &mine[i]);
     }
     part *parts = job_all_gather(job, mine, sizeof mine);
-    for (size_t i = 0; parts && i < count; i++) {
-        const sample s = draw_sample(batch, i);
-        result->checked += s.feature != NULL;
-        result->wrong += s.feature && !is_right(&s, &parts[i], job->size);
+    for (size_t i = 0; samples && parts && i < SAMPLES; i++) {
+        const shardplan_pooling pooling = batch->features[feature_of(batch, i)].table.pooling;
+        const sample *s = &samples[(size_t)asker_of(batch, i) * SAMPLES + i];
+        result->checked += s->is_drawn;
+        result->wrong += s->is_drawn && !is_right(batch, pooling, s->output, &parts[i]);
     }
+    free(samples);
+    free(entries);
     free(parts);
     return !job->error;
 }

@@ -12,6 +12,7 @@ typedef struct device_array {
     struct device_array *next;
     char *data;
     char *result_name; /* NULL for an input */
+    shardplan_tensor_type type;
     size_t axes;
     int64_t shape[2];
     piece elements;
@@ -20,6 +21,13 @@ typedef struct device_array {
 static int64_t run_from(int64_t done, int64_t count)
 {
     return count - done < RUN_ELEMENTS ? count - done : RUN_ELEMENTS;
+}
+
+static size_t width_of(shardplan_tensor_type type)
+{
+    if (type == SHARDPLAN_TENSOR_F16 || type == SHARDPLAN_TENSOR_BF16)
+        return 2;
+    return type == SHARDPLAN_TENSOR_I64 ? 8 : 4;
 }
 
 /* Even an empty array has an address, as NULL would mean that the batch has none. */
@@ -48,7 +56,7 @@ void *arrays_upload(tool_job *job, step_arrays *arrays, const void *host, size_t
 void *arrays_read(tool_job *job, step_arrays *arrays, const batch_file *batch,
                   const batch_tensor *tensor, shardplan_tensor_type as, piece elements)
 {
-    const size_t width = as == SHARDPLAN_TENSOR_I64 ? 8 : 4;
+    const size_t width = width_of(as);
     const device_array *array =
         batch_has(tensor) ? add_array(job, arrays, (size_t)elements.count * width) : NULL;
     if (!array)
@@ -65,21 +73,23 @@ void *arrays_read(tool_job *job, step_arrays *arrays, const batch_file *batch,
     return array->data;
 }
 
-float *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, const char *role,
-                         size_t axes, const int64_t *shape, piece elements)
+void *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, const char *role,
+                        shardplan_tensor_type type, size_t axes, const int64_t *shape,
+                        piece elements)
 {
-    device_array *array = add_array(job, arrays, (size_t)elements.count * sizeof(float));
+    device_array *array = add_array(job, arrays, (size_t)elements.count * width_of(type));
     if (!array)
         return NULL;
     arrays->result_count++;
     array->result_name = job_alloc(job, strlen(owner) + strlen(role) + 2, 1);
     if (array->result_name)
         (void)sprintf(array->result_name, "%s.%s", owner, role);
+    array->type = type;
     array->axes = axes;
     array->shape[0] = shape[0];
     array->shape[1] = shape[axes - 1];
     array->elements = elements;
-    return (float *)array->data;
+    return array->data;
 }
 
 static bool start_file(tool_job *job, const step_arrays *arrays, const char *path,
@@ -92,8 +102,10 @@ static bool start_file(tool_job *job, const step_arrays *arrays, const char *pat
                                    .partial_path = partial_output};
     for (const device_array *array = arrays->first; tensors && array; array = array->next) {
         if (array->result_name)
-            tensors[contents.count++] = (shardplan_tensor){
-                .name = array->result_name, .axes = array->axes, .shape = array->shape};
+            tensors[contents.count++] = (shardplan_tensor){.name = array->result_name,
+                                                           .axes = array->axes,
+                                                           .shape = array->shape,
+                                                           .type = array->type};
     }
     if (job_agree(job))
         shardplan_writer_create(job->comm, path, &contents, writer, &job->error);
@@ -111,10 +123,11 @@ bool arrays_write_results(tool_job *job, const step_arrays *arrays, const char *
     for (const device_array *array = arrays->first; array; array = array->next) {
         if (!array->result_name)
             continue;
+        const size_t width = width_of(array->type);
         for (int64_t done = 0; !job->error && done < array->elements.count; done += RUN_ELEMENTS) {
             const int64_t run = run_from(done, array->elements.count);
-            if (shardplan_runtime_download(job->runtime, host, (float *)array->data + done,
-                                           (size_t)run * sizeof *host, &job->error) == SHARDPLAN_OK)
+            if (shardplan_runtime_download(job->runtime, host, array->data + (size_t)done * width,
+                                           (size_t)run * width, &job->error) == SHARDPLAN_OK)
                 shardplan_writer_write(*writer, index, array->elements.first + done, run, host);
         }
         index++;

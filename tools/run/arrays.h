@@ -15,12 +15,13 @@ typedef struct {
 } step_arrays;
 
 void *arrays_upload(tool_job *job, step_arrays *arrays, const void *host, size_t bytes);
-/* As I64, I32 or F32. NULL where the batch lacks the tensor. */
+/* As I64, I32, F32, F16 or BF16. NULL where the batch lacks the tensor. */
 void *arrays_read(tool_job *job, step_arrays *arrays, const batch_file *batch,
                   const batch_tensor *tensor, shardplan_tensor_type as, piece elements);
-/* Room for this rank's elements of the F32 tensor OWNER.ROLE, which has one or two axes. */
-float *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, const char *role,
-                         size_t axes, const int64_t *shape, piece elements);
+/* Room for this rank's elements of the tensor OWNER.ROLE, which has one or two axes. */
+void *arrays_add_result(tool_job *job, step_arrays *arrays, const char *owner, const char *role,
+                        shardplan_tensor_type type, size_t axes, const int64_t *shape,
+                        piece elements);
 /* Writes the results, and leaves the writer to be committed. Collective. */
 bool arrays_write_results(tool_job *job, const step_arrays *arrays, const char *path,
                           shardplan_writer **writer);

@@ -1,8 +1,8 @@
 #include "tools/run/files.h"
 
 #include "tools/paths.h"
-#include "tools/run/share.h"
 #include "tools/run/signals.h"
+#include "tools/share.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -11,11 +11,9 @@
 static bool spare_plan_and_batches(tool_job *job, const run_files *files, tool_result result)
 {
     const char *plan = job->arguments.operands[0];
-    bool ok = tool_spare_plan(result, plan, &job->error) &&
-              tool_spare_profile(result, plan, job->plan, &job->error);
-    for (size_t i = 0; ok && i < files->inputs.count; i++)
-        ok = tool_spare_file(result, "the batch", files->inputs.items[i], &job->error);
-    return ok;
+    return tool_spare_plan(result, plan, &job->error) &&
+           tool_spare_profile(result, plan, job->plan, &job->error) &&
+           tool_spare_batches(result, &files->inputs, &job->error);
 }
 
 /* Only --save may replace a file of tensors, and nothing an index. */
@@ -42,7 +40,7 @@ static bool check_batches(tool_job *job, run_files *files)
         batch_file batch;
         if (batch_open(&batch, job->plan, files->inputs.items[i], &job->error))
             share_check_limits(job, &batch);
-        files->updates += batch.training;
+        files->training_steps += batch.training;
         batch_close(&batch);
     }
     return !job->error;
@@ -71,12 +69,13 @@ static bool spare_trained_checkpoint(tool_job *job, const run_files *files)
 {
     const bool applies = job->rank == 0 && files->save && files->weight_paths.count == 0;
     const int64_t updates = applies ? count_updates(files->save) : 0;
-    return updates <= files->updates ||
+    const int64_t made = (files->training_steps + files->accumulate - 1) / files->accumulate;
+    return updates <= made ||
            job_fail(job,
                     "--save %s would replace a checkpoint of %" PRId64 " updates with new weights "
                     "after %" PRId64
                     "; to resume add --weights %s, and to start over remove the file",
-                    files->save, updates, files->updates, files->save);
+                    files->save, updates, made, files->save);
 }
 
 static bool try_writing(tool_job *job, const char *path)
@@ -186,7 +185,7 @@ bool files_save(tool_job *job, const run_files *files)
     options.warnings = &warnings;
     if (shardplan_checkpoint_save(job->runtime, files->save, &options, &job->error) != SHARDPLAN_OK)
         return false;
-    if (files->inputs.count > 0 && files->updates == 0 && batch_plan_trains(job->plan))
+    if (files->inputs.count > 0 && files->training_steps == 0 && batch_plan_trains(job->plan))
         tool_fail(
             &warnings,
             "%s was saved, but nothing was trained: the plan has an optimizer, and no --input "

@@ -12,9 +12,10 @@ typedef struct {
     tool_list inputs, weight_paths;
     const char *output, *save;
     bool weights_only, warm_start, no_verify;
+    int64_t accumulate;
 
     shardplan_weights *weights; /* or NULL */
-    int64_t updates;            /* that the inputs make */
+    int64_t training_steps;     /* among the inputs */
     bool saves_over_weights;
     const char **metadata_keys, **metadata_values; /* that carry over from the weights */
     size_t metadata_count;

@@ -1,8 +1,8 @@
 /* shardplan-run: runs a plan on batch files, and writes the results and a checkpoint. */
 #include "tools/run/files.h"
 #include "tools/run/model.h"
-#include "tools/run/share.h"
 #include "tools/run/signals.h"
+#include "tools/share.h"
 
 #include <string.h>
 
@@ -11,11 +11,16 @@ static bool is_dash(const char *path)
     return path && strcmp(path, "-") == 0;
 }
 
-static bool compare_requests(tool_job *job, const run_files *files, int64_t seed)
+static bool compare_requests(tool_job *job, const run_files *files, const model_controls *controls,
+                             int64_t seed)
 {
     const job_setting settings[] = {
         {"the number of --input steps", JOB_WHOLE, .whole = (int64_t)files->inputs.count},
         {"--seed", JOB_WHOLE, .whole = seed},
+        {"--accumulate", JOB_WHOLE, .whole = controls->accumulate},
+        {"--max-grad-norm (0 is none)", JOB_REAL, .real = controls->max_grad_norm},
+        {"--output-dtype fp16", JOB_SWITCH, .whole = controls->output_dtype == SHARDPLAN_FP16},
+        {"--output-dtype bf16", JOB_SWITCH, .whole = controls->output_dtype == SHARDPLAN_BF16},
         {"the number of --weights", JOB_WHOLE, .whole = (int64_t)files->weight_paths.count},
         {"--weights-only", JOB_SWITCH, .whole = files->weights_only},
         {"--warm-start", JOB_SWITCH, .whole = files->warm_start},
@@ -43,26 +48,18 @@ static int check_usage(const tool_command *command, const run_files *files)
     return TOOL_CONTINUE;
 }
 
-/* Collective. */
-static bool open_batch(tool_job *job, batch_file *batch, const char *path)
-{
-    if (batch_open(batch, job->plan, path, &job->error))
-        share_check_limits(job, batch);
-    return job_agree(job) &&
-           shardplan_comm_compare_file(job->comm, batch->file, &job->error) == SHARDPLAN_OK;
-}
-
 /* Leaves the last step's results in *output, written but not committed. */
-static bool run_steps(tool_job *job, const run_files *files, shardplan_writer **output)
+static bool run_steps(tool_job *job, const run_files *files, const model_controls *controls,
+                      shardplan_writer **output)
 {
     const size_t steps = files->inputs.count;
-    model_handles model = {0};
+    model_handles model = {.controls = *controls, .training_steps = files->training_steps};
     bool ok = model_create(job, &model);
     for (size_t step = 0; ok && step < steps; step++) {
         batch_file batch;
         step_arrays arrays = {0};
-        ok = open_batch(job, &batch, files->inputs.items[step]) &&
-             model_run(job, &model, &batch, &arrays);
+        batch_open(&batch, job->plan, files->inputs.items[step], &job->error);
+        ok = share_agree_on_batch(job, &batch) && model_run(job, &model, &batch, &arrays);
         if (ok && files->output && step == steps - 1)
             ok = arrays_write_results(job, &arrays, files->output, output);
         arrays_release(job, &arrays);
@@ -73,15 +70,19 @@ static bool run_steps(tool_job *job, const run_files *files, shardplan_writer **
     return ok;
 }
 
-static void run(tool_job *job, run_files *files, int64_t seed)
+static void run(tool_job *job, run_files *files, const model_controls *controls, int64_t seed)
 {
     const shardplan_options options = {.seed = (uint64_t)seed,
                                        .skip_init = files->weight_paths.count > 0};
     shardplan_writer *output = NULL;
+    const int64_t steps = (int64_t)files->inputs.count;
+    files->accumulate = controls->accumulate;
+    if (model_defers(controls))
+        job->arguments.accumulate = controls->accumulate < steps ? controls->accumulate : steps;
     remove_partial_files_on_signals();
     /* The output goes last, so that a failed save leaves the older output as it was, too. */
     if (job_load_plan(job) && files_check(job, files) && job_create_runtime(job, options) &&
-        files_load(job, files) && run_steps(job, files, &output) &&
+        files_load(job, files) && run_steps(job, files, controls, &output) &&
         (!files->save || files_save(job, files)) && output)
         shardplan_writer_commit(output, &job->error);
     shardplan_writer_destroy(output);
@@ -90,6 +91,7 @@ static void run(tool_job *job, run_files *files, int64_t seed)
 int main(int argc, char **argv)
 {
     run_files files = {0};
+    model_controls controls = {.accumulate = 1};
     int64_t seed = 0;
     const tool_flag flags[] = {
         {"input", "BATCH...", "one step per batch file, in order", .list = &files.inputs},
@@ -101,6 +103,12 @@ int main(int argc, char **argv)
         {"no-verify", .help = "skip the checksums of --weights", .on = &files.no_verify},
         {"seed", "N", "of the first weights (default 0)", .number = &seed, .min = INT64_MIN,
          .max = INT64_MAX},
+        {"accumulate", "N", "training inputs to an update (default 1)",
+         .number = &controls.accumulate, .min = 1, .max = INT32_MAX},
+        {"max-grad-norm", "X", "clip each update's gradients to this 2-norm",
+         .positive = &controls.max_grad_norm},
+        {"output-dtype", "T", "of the tables' outputs: fp32 (the default), fp16 or bf16",
+         .dtype = &controls.output_dtype},
         {"output", "FILE", "write the last step's results", .text = &files.output},
         {"save", "FILE", "write a checkpoint after the last step", .text = &files.save},
         {0}};
@@ -114,10 +122,10 @@ int main(int argc, char **argv)
         .max_operands = 1};
     tool_job job;
     int status = job_start(&job, &command, argc, argv);
-    if (status == TOOL_CONTINUE && compare_requests(&job, &files, seed)) {
+    if (status == TOOL_CONTINUE && compare_requests(&job, &files, &controls, seed)) {
         status = check_usage(&job.command, &files);
         if (status == TOOL_CONTINUE)
-            run(&job, &files, seed);
+            run(&job, &files, &controls, seed);
     }
     files_close(&files);
     return job_finish(&job, status);

@@ -1,6 +1,6 @@
 #include "tools/run/model.h"
 
-#include "tools/run/share.h"
+#include "tools/share.h"
 
 #include <stdlib.h>
 
@@ -42,6 +42,19 @@ static void describe_bags(tool_job *job, const batch_feature *feature, const sha
     }
 }
 
+static const shardplan_tensor_type tensor_types[] = {[SHARDPLAN_FP32] = SHARDPLAN_TENSOR_F32,
+                                                     [SHARDPLAN_FP16] = SHARDPLAN_TENSOR_F16,
+                                                     [SHARDPLAN_BF16] = SHARDPLAN_TENSOR_BF16};
+
+/* A 16-bit gradient stays as it is, and so travels in half the bytes. */
+static shardplan_dtype gradient_dtype(const batch_tensor *grad)
+{
+    if (grad->about.type == SHARDPLAN_TENSOR_F16)
+        return SHARDPLAN_FP16;
+    return grad->about.type == SHARDPLAN_TENSOR_BF16 ? SHARDPLAN_BF16 : SHARDPLAN_FP32;
+}
+
+/* output->dtype is given. */
 static void prepare_feature(tool_job *job, const batch_file *batch, const batch_feature *feature,
                             const share *own, step_arrays *arrays, shardplan_input *input,
                             shardplan_matrix *output, shardplan_matrix *gradient)
@@ -52,23 +65,37 @@ static void prepare_feature(tool_job *job, const batch_file *batch, const batch_
     const piece rows =
         rows_of(feature->pooling == SHARDPLAN_POOL_NONE ? own->ids : own->bags, feature->dim);
     /* First, so that an output beyond all memory fails before any memory is touched. */
-    output->data = arrays_add_result(job, arrays, feature->name, "output", 2, shape, rows);
+    output->data = arrays_add_result(job, arrays, feature->name, "output",
+                                     tensor_types[output->dtype], 2, shape, rows);
     input->ids = arrays_read(job, arrays, batch, &feature->ids,
                              is_narrow ? SHARDPLAN_TENSOR_I32 : SHARDPLAN_TENSOR_I64, own->ids);
     input->id_count = own->ids.count;
     input->first_id = own->ids.first;
+    input->bags = own->bags.count;
+    input->first_bag = own->bags.first;
+    input->has_bags = true;
     input->id_type = is_narrow ? SHARDPLAN_INT32 : SHARDPLAN_INT64;
     describe_bags(job, feature, own, arrays, input);
     input->weights =
         arrays_read(job, arrays, batch, &feature->weights, SHARDPLAN_TENSOR_F32, own->ids);
-    gradient->data = arrays_read(job, arrays, batch, &feature->grad, SHARDPLAN_TENSOR_F32, rows);
-    if (input->weights && batch->training)
-        gradient->weights_grad = arrays_add_result(job, arrays, feature->name, "weights_grad",
-                                                   ids->axes, ids->shape, own->ids);
+    gradient->dtype = gradient_dtype(&feature->grad);
+    gradient->data =
+        arrays_read(job, arrays, batch, &feature->grad, tensor_types[gradient->dtype], rows);
+    if (input->weights && gradient->data)
+        gradient->weights_grad =
+            arrays_add_result(job, arrays, feature->name, "weights_grad", SHARDPLAN_TENSOR_F32,
+                              ids->axes, ids->shape, own->ids);
 }
 
-static bool run_tables(tool_job *job, shardplan_step *step, const batch_file *batch,
-                       step_arrays *arrays, const shardplan_call *call)
+static shardplan_call call_of(const model_handles *model, bool training)
+{
+    return (shardplan_call){.size = sizeof(shardplan_call),
+                            .training = training,
+                            .deferred = model_defers(&model->controls)};
+}
+
+static bool run_tables(tool_job *job, const model_handles *model, const batch_file *batch,
+                       step_arrays *arrays)
 {
     share *shares = shares_read(job, batch);
     if (!shares)
@@ -77,21 +104,23 @@ static bool run_tables(tool_job *job, shardplan_step *step, const batch_file *ba
     shardplan_input *features = job_alloc(job, count, sizeof *features);
     shardplan_matrix *results = job_alloc(job, count, sizeof *results);
     shardplan_matrix *grads = job_alloc(job, count, sizeof *grads);
-    for (size_t f = 0; features && results && grads && f < count; f++)
+    for (size_t f = 0; features && results && grads && f < count; f++) {
+        results[f].dtype = model->controls.output_dtype;
         prepare_feature(job, batch, &batch->features[f], &shares[f], arrays, &features[f],
                         &results[f], &grads[f]);
+    }
     const shardplan_inputs inputs = {.size = sizeof inputs,
-                                     .bags = shares->bags.count,
                                      .features = features,
                                      .count = count,
-                                     .element_size = sizeof *features,
-                                     .first_bag = shares->bags.first};
+                                     .element_size = sizeof *features};
     const shardplan_matrices outputs = {sizeof outputs, results, count, sizeof *results};
     const shardplan_matrices gradients = {sizeof gradients, grads, count, sizeof *grads};
-    if (job_agree(job) && (shardplan_route(step, &inputs, call, &job->error) != SHARDPLAN_OK ||
-                           shardplan_forward(step, &outputs, call, &job->error) != SHARDPLAN_OK ||
-                           (call->training && shardplan_backward(step, &gradients, call,
-                                                                 &job->error) != SHARDPLAN_OK)))
+    shardplan_step *step = model->tables;
+    const shardplan_call call = call_of(model, batch->trains_features);
+    if (job_agree(job) && (shardplan_route(step, &inputs, &call, &job->error) != SHARDPLAN_OK ||
+                           shardplan_forward(step, &outputs, &call, &job->error) != SHARDPLAN_OK ||
+                           (call.training && shardplan_backward(step, &gradients, &call,
+                                                                &job->error) != SHARDPLAN_OK)))
         job->subject = batch->path;
     shares_destroy(shares, count);
     free(features);
@@ -100,9 +129,11 @@ static bool run_tables(tool_job *job, shardplan_step *step, const batch_file *ba
     return !job->error;
 }
 
-static bool run_layers(tool_job *job, shardplan_dense *layers, const batch_file *batch,
-                       step_arrays *arrays, const shardplan_call *call)
+static bool run_layers(tool_job *job, const model_handles *model, const batch_file *batch,
+                       step_arrays *arrays)
 {
+    shardplan_dense *layers = model->layers;
+    const shardplan_call call = call_of(model, batch_has(&batch->dense_grad));
     const int64_t *in_shape = batch->dense_input.about.shape;
     const int64_t out_shape[] = {in_shape[0], batch->dense_out_features};
     piece own;
@@ -110,21 +141,36 @@ static bool run_layers(tool_job *job, shardplan_dense *layers, const batch_file 
     const piece in = rows_of(own, in_shape[1]), out = rows_of(own, out_shape[1]);
     shardplan_dense_batch values = {.size = sizeof values, .samples = in_shape[0]}, grads = values;
     values.input = arrays_read(job, arrays, batch, &batch->dense_input, SHARDPLAN_TENSOR_F32, in);
-    values.output = arrays_add_result(job, arrays, "dense", "output", 2, out_shape, out);
+    values.output =
+        arrays_add_result(job, arrays, "dense", "output", SHARDPLAN_TENSOR_F32, 2, out_shape, out);
     grads.output = arrays_read(job, arrays, batch, &batch->dense_grad, SHARDPLAN_TENSOR_F32, out);
-    if (call->training)
-        grads.input = arrays_add_result(job, arrays, "dense", "input_grad", 2, in_shape, in);
+    if (call.training)
+        grads.input = arrays_add_result(job, arrays, "dense", "input_grad", SHARDPLAN_TENSOR_F32, 2,
+                                        in_shape, in);
     if (job_agree(job) &&
-        (shardplan_dense_forward(layers, &values, call, &job->error) != SHARDPLAN_OK ||
-         (call->training &&
-          shardplan_dense_backward(layers, &grads, call, &job->error) != SHARDPLAN_OK)))
+        (shardplan_dense_forward(layers, &values, &call, &job->error) != SHARDPLAN_OK ||
+         (call.training &&
+          shardplan_dense_backward(layers, &grads, &call, &job->error) != SHARDPLAN_OK)))
+        job->subject = batch->path;
+    return !job->error;
+}
+
+static bool end_training_step(tool_job *job, model_handles *model, const batch_file *batch)
+{
+    const model_controls *controls = &model->controls;
+    const shardplan_call call = {.size = sizeof call, .max_grad_norm = controls->max_grad_norm};
+    model->trained++;
+    const bool ends_group =
+        model->trained % controls->accumulate == 0 || model->trained == model->training_steps;
+    if (ends_group && model_defers(controls) &&
+        shardplan_runtime_update(job->runtime, &call, &job->error) != SHARDPLAN_OK)
         job->subject = batch->path;
     return !job->error;
 }
 
 bool model_run(tool_job *job, model_handles *model, const batch_file *batch, step_arrays *arrays)
 {
-    const shardplan_call call = {.size = sizeof call, .training = batch->training};
-    return (!model->tables || run_tables(job, model->tables, batch, arrays, &call)) &&
-           (!model->layers || run_layers(job, model->layers, batch, arrays, &call));
+    return (!model->tables || run_tables(job, model, batch, arrays)) &&
+           (!model->layers || run_layers(job, model, batch, arrays)) &&
+           (!batch->training || end_training_step(job, model, batch));
 }

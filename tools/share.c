@@ -1,6 +1,8 @@
-#include "tools/run/share.h"
+#include "tools/share.h"
 
 #include "tools/batch/bags.h"
+
+#include <shardplan/checkpoint.h>
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -36,6 +38,14 @@ bool share_check_limits(tool_job *job, const batch_file *batch)
                             memory.limit_bytes);
     }
     return true;
+}
+
+bool share_agree_on_batch(tool_job *job, const batch_file *batch)
+{
+    if (!job->error)
+        share_check_limits(job, batch);
+    return job_agree(job) &&
+           shardplan_comm_compare_file(job->comm, batch->file, &job->error) == SHARDPLAN_OK;
 }
 
 static bool read_share(tool_job *job, const batch_file *batch, const batch_feature *feature,
