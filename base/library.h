@@ -5,7 +5,7 @@
 
 #include <dlfcn.h>
 
-#define SP_FUNCTION_POINTER(name) __typeof__(name) *name;
+#define SP_FUNCTION_POINTER(name) __typeof__(name) *(name);
 
 /* Fills `pointers`, a struct of those, from what dlopen() gave. dlerror() explains a failure. */
 #define SP_FIND_FUNCTIONS(opened, pointers, list)                                                  \

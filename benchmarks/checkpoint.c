@@ -1,4 +1,5 @@
 /* Saves and loads row-cut and column-cut tables, against a plain write and read of as many bytes.
+ * Then saves tables in many column bands, and in twice as many.
  *
  *     mpirun -n 2 build/benchmarks/checkpoint [--size 4GiB] [--file PATH]
  */
@@ -8,12 +9,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { TABLES = 4, DIM = 128, PIECE_BYTES = 16 << 20, MOST_RATIO = 3, MOST_ADDED_MIB = 256 };
+enum { BANDS = 10000, BANDED_ROWS = 16, BANDED_SAVES = 9 };
 
 /* Of the rank with the most. */
 typedef struct {
@@ -102,24 +105,60 @@ static cost measure(tool_job *job, work *move, const char *path, bool saving)
     return most;
 }
 
-static bool create_tables(tool_job *job, int64_t bytes, bool by_rows)
+/* Without `ranks`, each table has a band on every rank. */
+static bool create_tables(tool_job *job, shardplan_table table, bool by_rows, const int *ranks)
 {
     const shardplan_topology topology = {.size = sizeof topology, .world_size = job->size};
+    const size_t bands = ranks ? (size_t)table.embedding_dim : 0;
     shardplan_builder *builder;
+    table.size = sizeof table;
     if (shardplan_builder_create(&builder, &job->error) == SHARDPLAN_OK) {
         shardplan_builder_set_topology(builder, &topology);
         for (char name[] = "a"; name[0] < 'a' + TABLES; name[0]++) {
-            const shardplan_table table = {.size = sizeof table,
-                                           .name = name,
-                                           .num_embeddings = bytes / (TABLES * DIM * 4),
-                                           .embedding_dim = DIM};
+            table.name = name;
             shardplan_builder_add_table(builder, &table);
-            (by_rows ? shardplan_row_wise : shardplan_column_wise)(builder, name, 0, NULL, NULL);
+            (by_rows ? shardplan_row_wise : shardplan_column_wise)(builder, name, bands, ranks,
+                                                                   NULL);
         }
         shardplan_construct_plan(builder, &job->plan, &job->error);
         shardplan_builder_destroy(builder);
     }
     return job_agree(job) && job_create_runtime(job, (shardplan_options){0});
+}
+
+static void destroy_tables(tool_job *job)
+{
+    shardplan_runtime_destroy(job->runtime);
+    shardplan_plan_destroy(job->plan);
+    job->runtime = NULL;
+    job->plan = NULL;
+}
+
+/* The least time of several, with a band for each column. /dev/null keeps the disk out of it. */
+static double time_bands(tool_job *job, int bands)
+{
+    const shardplan_table table = {.num_embeddings = BANDED_ROWS, .embedding_dim = bands};
+    int *ranks = job_alloc(job, (size_t)bands, sizeof *ranks);
+    double least = INFINITY;
+    for (int band = 0; ranks && band < bands; band++)
+        ranks[band] = band % job->size;
+    const bool created = job_agree(job) && create_tables(job, table, false, ranks);
+    for (int i = 0; created && i < BANDED_SAVES; i++) {
+        const double seconds = measure(job, move_checkpoint, "/dev/null", true).seconds;
+        least = seconds < least ? seconds : least;
+    }
+    destroy_tables(job);
+    free(ranks);
+    return least;
+}
+
+static bool compare_bands(tool_job *job)
+{
+    const double fewer = time_bands(job, BANDS), more = time_bands(job, 2 * BANDS);
+    if (!job->error && job->rank == 0)
+        printf("save in %d bands %.1f ms, in %d bands %.1f ms: %4.2fx\n", 2 * BANDS, 1e3 * more,
+               BANDS, 1e3 * fewer, more / fewer);
+    return job->error || more <= MOST_RATIO * fewer;
 }
 
 /* Whether both directions meet their targets. */
@@ -149,15 +188,14 @@ static void run(tool_job *job, const char *size, const char *path)
     if (access(path, F_OK) == 0)
         job_fail(job, "%s exists, and would be overwritten; name another with --file", path);
     shardplan_parse_bytes(size, &bytes, &job->error);
-    for (int by_rows = 1; by_rows >= 0 && create_tables(job, bytes, by_rows); by_rows--) {
+    const shardplan_table table = {.num_embeddings = bytes / (TABLES * DIM * 4),
+                                   .embedding_dim = DIM};
+    for (int by_rows = 1; by_rows >= 0 && create_tables(job, table, by_rows, NULL); by_rows--) {
         met = compare(job, path, by_rows ? "rows" : "columns") && met;
-        shardplan_runtime_destroy(job->runtime);
-        shardplan_plan_destroy(job->plan);
-        job->runtime = NULL;
-        job->plan = NULL;
+        destroy_tables(job);
     }
-    if (!met)
-        job_fail(job, "missed a target: at most %dx the plain time, and under %d MiB", MOST_RATIO,
+    if (!compare_bands(job) || !met)
+        job_fail(job, "missed a target: at most %dx the other time, and under %d MiB", MOST_RATIO,
                  MOST_ADDED_MIB);
 }
 

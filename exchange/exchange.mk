@@ -7,6 +7,13 @@ libruntime_la_SOURCES += \
 	exchange/mpi_module.h exchange/staged_transport.c exchange/staged_transport.h \
 	exchange/transport.h exchange/window.c exchange/window.h
 
+if HAVE_CMOCKA
+check_PROGRAMS += tests/exchange/test_shared_memory
+TESTS += tests/exchange/test_shared_memory
+tests_exchange_test_shared_memory_LDADD = $(RUNTIME_TEST_LIBS)
+tests_exchange_test_shared_memory_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=fallocate
+endif
+
 if WITH_MPI
 pkginclude_HEADERS += include/shardplan/mpi.h
 lib_LTLIBRARIES += shardplan-mpi.la

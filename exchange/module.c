@@ -40,7 +40,8 @@ const void *sp_load_module(const sp_module_kind *kind, shardplan_error **error)
     if (access(path, F_OK) == 0)
         return open_module(kind, path, error);
     sp_add_fault(error, kind->failure,
-                 "%s, but shardplan was built without %s (there is no %s); configure it %s and run make, or %s",
+                 "%s, but shardplan was built without %s (there is no %s); configure it %s and run "
+                 "make, or %s",
                  kind->need, kind->name, path, kind->option, kind->otherwise);
     return NULL;
 }

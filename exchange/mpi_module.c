@@ -179,10 +179,12 @@ static shardplan_status open_channel(MPI_Comm parent, __typeof__(shardplan_comm_
         sp_alloc(1, sizeof *c + 2 * (size_t)callbacks.ranks * sizeof(MPI_Request));
     if (c)
         *c = (channel){.mpi = MPI_COMM_NULL, .rank = callbacks.rank, .size = callbacks.ranks};
-    if (c && create(&callbacks, out, NULL) != SHARDPLAN_OK)
+    if (c && create(&callbacks, out, NULL) != SHARDPLAN_OK) {
         free(c);
-    int failed = !*out;
-    if (MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, copy) || failed || !*out) {
+        c = NULL;
+    }
+    int failed = !c;
+    if (MPI_Allreduce(MPI_IN_PLACE, &failed, 1, MPI_INT, MPI_MAX, copy) || failed || !c) {
         MPI_Comm_free(&copy);
         return sp_out_of_memory(error, "a communicator");
     }

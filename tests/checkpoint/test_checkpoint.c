@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "tests/checkpoint/rig.h"
 #include "tests/support/allocations.h"
 
@@ -72,6 +73,29 @@ static void version_1_loads_under_every_plan_and_every_plan_saves_the_same_bytes
         assert_int_equal(hash_file("saved", true), first);
         shardplan_runtime_destroy(runtime);
     }
+}
+
+/* benchmarks/checkpoint.c times them. */
+static void twenty_thousand_column_bands_are_saved_and_loaded(void **state)
+{
+    enum { BANDS = 20000 };
+    sp_text ranks = {0};
+    (void)state;
+    for (int band = 0; band < BANDS; band++)
+        sp_text_printf(&ranks, "%s%d", band ? "," : "", band % sp_test_size());
+#define WIDE "'tables':[{'name':'wide','num_embeddings':3,'embedding_dim':%d,'sharding':"
+    shardplan_runtime *banded =
+        create_runtime(WIDE "{'type':'column_wise','ranks':[%s]}}]", BANDS, ranks.data);
+    shardplan_runtime *whole = create_runtime(WIDE "'row_wise'}]", BANDS);
+    save_marked(whole, NULL);
+    const uint64_t want = hash_file("saved", true);
+    assert_ok(shardplan_checkpoint_load(banded, "saved", NULL, &error), &error);
+    assert_marked(banded, MARKED);
+    assert_ok(shardplan_checkpoint_save(banded, "new", NULL, &error), &error);
+    assert_int_equal(hash_file("new", true), want);
+    shardplan_runtime_destroy(banded);
+    shardplan_runtime_destroy(whole);
+    free(ranks.data);
 }
 
 static void staging_shrinks_to_what_the_memory_limit_leaves(void **state)
@@ -284,6 +308,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST_IN_SHARED_FOLDER(version_1_loads_under_every_plan_and_every_plan_saves_the_same_bytes),
+        TEST_IN_SHARED_FOLDER(twenty_thousand_column_bands_are_saved_and_loaded),
         TEST_IN_SHARED_FOLDER(staging_shrinks_to_what_the_memory_limit_leaves),
         TEST_IN_SHARED_FOLDER(weights_alone_start_the_state_afresh),
         TEST_IN_SHARED_FOLDER(a_file_for_another_plan_changes_nothing),

@@ -41,7 +41,9 @@ class Launch(commands.CommandTest):
 
     def test_thread_counts_that_cannot_work_are_refused(self) -> None:
         for count in ("100000", "0", "-1", "two"):
-            message = run("shardplan-bench", "plan", status=1, env={"OMP_NUM_THREADS": count}).stderr
+            message = run(
+                "shardplan-bench", "plan", status=1, env={"OMP_NUM_THREADS": count}
+            ).stderr
             self.assertIn(f'OMP_NUM_THREADS is "{count}"; allowed: 1 to 4096', message)
         run("shardplan-bench", "plan", env={"OMP_NUM_THREADS": "3,1"})
 

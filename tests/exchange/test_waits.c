@@ -264,6 +264,22 @@ static void the_callers_thread_level_is_kept(void **state)
         assert_ok(status, &error);
 }
 
+static shardplan_comm *second_world;
+
+static void a_second_handle_joins_the_world(void **state)
+{
+    (void)state;
+    assert_ok(shardplan_comm_world(&second_world, &error), &error);
+}
+
+/* In a run of its own, once the handle that started MPI has gone with the run before. */
+static void the_second_handle_outlives_the_first(void **state)
+{
+    (void)state;
+    assert_ok(shardplan_comm_agree(second_world, SHARDPLAN_OK, NULL, &error), &error);
+    shardplan_comm_destroy(second_world);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -273,14 +289,21 @@ int main(void)
         cmocka_unit_test(a_wait_on_what_another_has_destroyed_ends),
         cmocka_unit_test(a_silent_rank_ends_in_a_time_out),
         cmocka_unit_test(two_threads_use_mpi_at_once),
-        cmocka_unit_test(the_callers_thread_level_is_kept),
+        cmocka_unit_test(a_second_handle_joins_the_world),
     };
-    /* On three ranks the program starts MPI itself, for one thread. */
+    const struct CMUnitTest later[] = {
+        cmocka_unit_test(the_callers_thread_level_is_kept),
+        cmocka_unit_test(the_second_handle_outlives_the_first),
+    };
     const char *ranks = getenv("OMPI_COMM_WORLD_SIZE");
-    if (!ranks || strcmp(ranks, "3") != 0)
+    if (!ranks)
         return SP_RUN_ON_RANKS(tests, 2, 3);
+    if (strcmp(ranks, "3") != 0)
+        return sp_run_on_ranks(tests, SP_COUNT(tests), NULL) ||
+               sp_run_on_ranks(later, SP_COUNT(later), NULL);
+    /* On three ranks the program starts MPI itself, for one thread. */
     MPI_Init(NULL, NULL);
-    const int failed = sp_run_on_ranks(tests + SP_COUNT(tests) - 1, 1, NULL);
+    const int failed = sp_run_on_ranks(later, 1, NULL);
     MPI_Finalize();
     return failed;
 }

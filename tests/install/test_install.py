@@ -55,7 +55,8 @@ class Installation(commands.CommandTest):
         run("git", "clone", commands.SOURCE_DIR.as_uri(), clone)
         run("autoreconf", "--install", clone)
         for name, option in ("planner", "--disable-runtime"), ("alone", "--without-mpi"):
-            configure(clone, option, "--without-cuda", f"--prefix={cls.folder / name}", "CFLAGS=-O0")
+            prefix = f"--prefix={cls.folder / name}"
+            configure(clone, option, "--without-cuda", prefix, "CFLAGS=-O0")
             run(*MAKE, "-C", clone, "install")
             run(*MAKE, "-C", clone, "clean")
         configure(clone)
