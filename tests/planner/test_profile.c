@@ -92,7 +92,8 @@ static shardplan_status measure(const shardplan_plan *plan, int64_t (*id_of)(uin
     shardplan_builder *builder = NULL;
     shardplan_status status = shardplan_profiler_create(plan, &profiler, &error);
     for (int b = 0; b < batches && status == SHARDPLAN_OK; b++) {
-        const shardplan_id_batch batch = {sizeof batch, 0, ids, count, count / 40, false};
+        const shardplan_id_batch batch = {
+            .size = sizeof batch, .ids = ids, .id_count = count, .bags = count / 40};
         draw(id_of, 1 + (uint64_t)b, (size_t)count);
         status = shardplan_profiler_add(profiler, &batch, &error);
     }
