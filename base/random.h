@@ -14,6 +14,19 @@ SP_SHARED_INLINE uint64_t sp_mix(uint64_t x)
     return x ^ (x >> 31);
 }
 
+static inline uint64_t sp_unmix(uint64_t x)
+{
+    x = (x ^ x >> 31 ^ x >> 62) * UINT64_C(0x319642b2d24d8ec3);
+    x = (x ^ x >> 27 ^ x >> 54) * UINT64_C(0x96de1b173f119089);
+    return x ^ x >> 30 ^ x >> 60;
+}
+
+/* Where a raw id falls among so many rows. Its key is sp_mix() of it. */
+SP_SHARED_INLINE int64_t sp_slot_of(uint64_t key, int64_t rows)
+{
+    return (int64_t)(__extension__(unsigned __int128) key * (uint64_t)rows >> 64);
+}
+
 /* Number `index` of the stream `key`. */
 SP_SHARED_INLINE uint64_t sp_random_at(uint64_t key, uint64_t index)
 {

@@ -1,10 +1,11 @@
 #include "checkpoint/band.h"
 
 #include "base/alloc.h"
+#include "runtime/store.h"
 
 typedef struct {
     sp_bands *bands;
-    void (*visit)(const sp_band *band, void *context);
+    void (*visit)(const sp_file_band *band, void *context);
     void *context;
     size_t index;
     const sp_checkpoint_tensor *tensor;
@@ -37,6 +38,8 @@ void sp_bands_destroy(sp_bands *bands)
 
 static char *data_of(const sp_stored_shard *shard, sp_part part)
 {
+    if (part >= SP_IDS)
+        return shard->store->entries.data;
     return part == SP_WEIGHTS ? shard->weights : (char *)shard->state[part - SP_STATE];
 }
 
@@ -46,8 +49,13 @@ static bool is_shared(const walk *at)
     return at->tensor->axes == 2 && at->shards->columns.size < at->columns;
 }
 
-static void visit_moving_rows(const walk *at, sp_band *band)
+static void visit_moving_rows(const walk *at, sp_file_band *band)
 {
+    for (const sp_band_cell *cell = band->cells; cell < band->cells + band->cell_count; cell++) {
+        band->is_dynamic |= cell->store != NULL;
+        if (cell->store)
+            band->rows = (sp_range){cell->store->first_in_file, cell->store->held};
+    }
     band->rows.size = SP_MIN(band->rows.size, at->tensor->rows - band->rows.offset);
     if (band->rows.size > 0)
         at->visit(band, at->context);
@@ -60,16 +68,19 @@ static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
         return;
     const int64_t width = at->tensor->axes == 2 ? shard->columns.size : 1;
     const sp_band_cell cell = {.rank = at->bands->runtime->rank,
-                               .bytes = sp_row_bytes(at->tensor->dtype, width),
-                               .data = data_of(shard, at->tensor->part)};
-    sp_band band = {.tensor = at->index,
-                    .rows = shard->rows,
-                    .row_bytes = cell.bytes,
-                    .cell_count = 1,
-                    .cells = &cell,
-                    .widest_cell = cell.bytes,
-                    .member_count = 1,
-                    .members = &cell.rank};
+                               .bytes = at->tensor->part >= SP_IDS
+                                            ? (int64_t)sizeof(int64_t)
+                                            : sp_row_bytes(at->tensor->dtype, width),
+                               .data = data_of(shard, at->tensor->part),
+                               .store = shard->store};
+    sp_file_band band = {.tensor = at->index,
+                         .rows = shard->rows,
+                         .row_bytes = cell.bytes,
+                         .cell_count = 1,
+                         .cells = &cell,
+                         .widest_cell = cell.bytes,
+                         .member_count = 1,
+                         .members = &cell.rank};
     visit_moving_rows(at, &band);
 }
 
@@ -87,7 +98,7 @@ static int by_turn(const void *a, const void *b)
     return (left->start > right->start) - (left->start < right->start);
 }
 
-static void add_cell(const walk *at, sp_band *band, int64_t index)
+static void add_cell(const walk *at, sp_file_band *band, int64_t index)
 {
     sp_bands *bands = at->bands;
     const sp_shard shard = sp_grid_shard(at->grid, index);
@@ -109,16 +120,17 @@ static void add_cell(const walk *at, sp_band *band, int64_t index)
     const sp_stored_shard *own =
         bsearch(&index, at->shards, (size_t)(at->shards_end - at->shards), sizeof *own, by_index);
     cell->data = data_of(own, at->tensor->part);
+    cell->store = own->store;
 }
 
 static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
 {
     const sp_grid *grid = at->grid;
-    sp_band band = {.tensor = at->index,
-                    .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
-                    .cells = at->bands->cells,
-                    .own_place = -1,
-                    .members = at->bands->members};
+    sp_file_band band = {.tensor = at->index,
+                         .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
+                         .cells = at->bands->cells,
+                         .own_place = -1,
+                         .members = at->bands->members};
     for (int64_t column = 0; column < grid->column_bands; column++)
         add_cell(at, &band, (copy * grid->column_bands + column) * grid->row_bands + row_band);
     for (int member = 0; member < band.member_count; member++)
@@ -134,7 +146,9 @@ static void visit_tensor(walk *at, bool shared)
     const shardplan_runtime *runtime = at->bands->runtime;
     at->tensor = &at->bands->contents->tensors[at->index];
     const sp_parameter_state *state = &runtime->states[at->tensor->parameter];
-    if (at->tensor->rows == 0 || state->shard_count == 0)
+    /* A dynamic table's rows may come in any order, and so are not loaded by bands. */
+    if (at->tensor->rows == 0 || state->shard_count == 0 ||
+        (!at->bands->saving && runtime->shards[state->first_shard].store))
         return;
     at->grid = &runtime->parameters[at->tensor->parameter].grid;
     at->columns = runtime->parameters[at->tensor->parameter].columns;
@@ -153,7 +167,7 @@ static void visit_tensor(walk *at, bool shared)
     }
 }
 
-void sp_visit_bands(sp_bands *bands, void (*visit)(const sp_band *band, void *context),
+void sp_visit_bands(sp_bands *bands, void (*visit)(const sp_file_band *band, void *context),
                     void *context)
 {
     walk at = {.bands = bands, .visit = visit, .context = context};

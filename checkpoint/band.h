@@ -7,21 +7,23 @@
 
 typedef struct {
     int rank;
-    int64_t turn;  /* how many of the band's earlier cells lie on that rank */
-    int64_t start; /* within a row, in bytes */
-    int64_t bytes; /* of one row */
-    char *data;    /* device memory; NULL on other ranks */
+    int64_t turn;           /* how many of the band's earlier cells lie on that rank */
+    int64_t start;          /* within a row, in bytes */
+    int64_t bytes;          /* of one row */
+    char *data;             /* device memory; NULL on other ranks */
+    struct sp_store *store; /* NULL; or that of a dynamic table, whose rows lie in another order */
 } sp_band_cell;
 
 typedef struct {
     size_t tensor; /* in the contents */
+    bool is_dynamic;
     sp_range rows;
     int64_t row_bytes, widest_cell;
     size_t cell_count;
     const sp_band_cell *cells;   /* turn by turn */
     int member_count, own_place; /* the cells' ranks, each once; and which of them is this one */
     const int *members;
-} sp_band;
+} sp_file_band;
 
 typedef struct {
     const shardplan_runtime *runtime;
@@ -38,7 +40,7 @@ bool sp_bands_create(sp_bands *bands, const shardplan_runtime *runtime,
 void sp_bands_destroy(sp_bands *bands);
 
 /* Ranks meet the bands that they share in the same order, so exchanges in them cannot deadlock. */
-void sp_visit_bands(sp_bands *bands, void (*visit)(const sp_band *band, void *context),
+void sp_visit_bands(sp_bands *bands, void (*visit)(const sp_file_band *band, void *context),
                     void *context);
 
 #endif

@@ -3,19 +3,31 @@
 #include "base/alloc.h"
 #include "checkpoint/names.h"
 
-static bool keeps(shardplan_optimizer_type optimizer, sp_part part)
+static bool keeps(const sp_parameter *parameter, bool with_state, sp_part part)
 {
+    const shardplan_optimizer_type optimizer =
+        with_state ? parameter->optimizer.type : SHARDPLAN_NO_OPTIMIZER;
+    if (part >= SP_IDS)
+        return parameter->ids == SHARDPLAN_IDS_DYNAMIC;
     if (part == SP_STEP_COUNT)
         return optimizer != SHARDPLAN_NO_OPTIMIZER;
     return (int)part < SP_STATE + sp_state_count(optimizer);
 }
 
-static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index, sp_part part)
+static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index, sp_part part,
+                                     int64_t rows)
 {
     sp_checkpoint_tensor tensor = {.parameter = index, .part = part};
     if (part == SP_STEP_COUNT) {
         tensor.state = SP_STEP_NAME;
         tensor.type = SHARDPLAN_TENSOR_I64;
+        return tensor;
+    }
+    tensor.rows = tensor.shape[0] = rows;
+    if (part >= SP_IDS) {
+        tensor.state = part == SP_IDS ? SP_IDS_NAME : SP_LAST_STEP_NAME;
+        tensor.type = SHARDPLAN_TENSOR_I64;
+        tensor.axes = 1;
         return tensor;
     }
     const sp_state_array *state =
@@ -25,14 +37,14 @@ static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index
     tensor.dtype = state ? SHARDPLAN_FP32 : parameter->dtype;
     tensor.type = sp_row_formats[tensor.dtype].file_type;
     tensor.axes = parameter->is_vector || (state && state->per_row) ? 1 : 2;
-    tensor.rows = tensor.shape[0] = parameter->rows;
     tensor.shape[1] = sp_row_bytes(tensor.dtype, parameter->columns) /
                       (int64_t)sp_tensor_type_of(tensor.type)->bytes;
     return tensor;
 }
 
 bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
-                                   const shardplan_runtime *runtime, bool with_state)
+                                   const shardplan_runtime *runtime, const int64_t *held,
+                                   bool with_state)
 {
     const size_t parameters = runtime->parameter_count;
     *contents =
@@ -50,9 +62,11 @@ bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
         if (sp_hand_over(&name, "a name", &contents->names[p], NULL) != SHARDPLAN_OK)
             return false;
         contents->by_name[p] = (sp_named_parameter){contents->names[p], p};
+        const int64_t rows =
+            held && parameter->ids == SHARDPLAN_IDS_DYNAMIC ? held[p] : parameter->rows;
         for (sp_part part = SP_WEIGHTS; part < SP_PARTS; part++) {
-            if (keeps(with_state ? parameter->optimizer.type : SHARDPLAN_NO_OPTIMIZER, part))
-                contents->tensors[contents->count++] = describe(parameter, p, part);
+            if (keeps(parameter, with_state, part))
+                contents->tensors[contents->count++] = describe(parameter, p, part, rows);
         }
         contents->first[p + 1] = contents->count;
     }

@@ -7,7 +7,14 @@
 #include <shardplan/checkpoint.h>
 
 /* The optimizer's state array i is part SP_STATE + i. */
-typedef enum { SP_WEIGHTS, SP_STATE, SP_STEP_COUNT = SP_STATE + SP_MAX_STATES, SP_PARTS } sp_part;
+typedef enum {
+    SP_WEIGHTS,
+    SP_STATE,
+    SP_STEP_COUNT = SP_STATE + SP_MAX_STATES,
+    SP_IDS, /* this and the next are a dynamic table's */
+    SP_LAST_STEPS,
+    SP_PARTS
+} sp_part;
 
 typedef struct {
     size_t parameter;
@@ -34,13 +41,20 @@ typedef struct {
     sp_named_parameter *by_name;
 } sp_checkpoint_contents;
 
-/* False when out of memory. Either way, end with sp_checkpoint_contents_destroy(). */
+/* `held` has each dynamic table's rows, by parameter; NULL: num_embeddings. False when out of
+ * memory. Either way, end with sp_checkpoint_contents_destroy(). */
 bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
-                                   const shardplan_runtime *runtime, bool with_state);
+                                   const shardplan_runtime *runtime, const int64_t *held,
+                                   bool with_state);
 void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents);
 
 /* The table's weight_key, or NULL. */
 const char *sp_weight_key(const shardplan_runtime *runtime, size_t parameter);
+
+static inline bool sp_is_state(sp_part part)
+{
+    return part >= SP_STATE && part <= SP_STEP_COUNT;
+}
 
 static inline const char *sp_kind_of(const sp_parameter *parameter)
 {

@@ -2,11 +2,13 @@
 #include "base/alloc.h"
 #include "base/random.h"
 #include "base/sized.h"
+#include "checkpoint/dynamic.h"
 #include "checkpoint/history.h"
 #include "checkpoint/match.h"
 #include "checkpoint/one_version.h"
 #include "checkpoint/transfer.h"
 #include "exchange/agree.h"
+#include "runtime/layout.h"
 #include "runtime/optimizer.h"
 #include "runtime/shards.h"
 
@@ -92,7 +94,7 @@ static shardplan_status start_afresh(const loader *in, shardplan_error **error)
             lacks_rows |= contents->tensors[i].rows < contents->tensors[i].shape[0];
         if (lacks_rows)
             status = sp_shards_reset(in->runtime, p, weights->rows < weights->shape[0], error);
-        sp_set_steps(in->runtime, p, in->match.steps[p]);
+        sp_set_steps(in->runtime, p, SP_MAX(in->match.steps[p], 0));
     }
     return status;
 }
@@ -115,7 +117,7 @@ static shardplan_status read_rows(void *context, size_t tensor, sp_range rows, v
 static shardplan_status verify(const loader *in, shardplan_error **error)
 {
     shardplan_status status =
-        sp_add_over_ranks(in->runtime->comm, in->sums, 2 * in->match.contents.count, error);
+        sp_comm_add(in->runtime->comm, in->sums, 2 * in->match.contents.count, error);
     const shardplan_tensors *file;
     for (size_t f = 0; status == SHARDPLAN_OK && (file = shardplan_weights_file(in->weights, f));
          f++)
@@ -137,10 +139,17 @@ static shardplan_status read_files(loader *in, shardplan_error **error)
     shardplan_error *local = NULL;
     shardplan_status status =
         sp_transfer_create(&transfer, in->runtime, &in->match.contents, false, error);
+    const bool has_stores = in->runtime->layout->has_stores;
+    if (status == SHARDPLAN_OK && has_stores)
+        status =
+            agree(in, 0, sp_prepare_dynamic_tables(in->runtime, &in->match, &local), &local, error);
     if (status == SHARDPLAN_OK)
         status = agree(in, 0, start_afresh(in, &local), &local, error);
     if (status == SHARDPLAN_OK)
         status = sp_transfer_run(&transfer, read_rows, in, error);
+    if (status == SHARDPLAN_OK && has_stores)
+        status = agree(in, 0, sp_load_dynamic_tables(in->runtime, &in->match, in->sums, &local),
+                       &local, error);
     if (status == SHARDPLAN_OK)
         status = agree(in, 0, verify(in, &local), &local, error);
     sp_transfer_destroy(&transfer);

@@ -69,6 +69,12 @@ static void keep_key(lister *at, size_t parameter)
     for (int i = 0; sp_any_state(i); i++)
         replace(at, sp_state_key(&at->scratch, &at->runtime->parameters[parameter], tensor->name,
                                  sp_any_state(i)));
+    const sp_parameter *own = &at->runtime->parameters[parameter];
+    const char *kind = sp_text_about(&at->scratch, SP_IDS_OF, tensor);
+    if (own->ids == SHARDPLAN_IDS_DYNAMIC || (kind && strcmp(kind, "dynamic") == 0)) {
+        replace(at, sp_key_beside(&at->scratch, own, tensor->name, SP_IDS_NAME));
+        replace(at, sp_key_beside(&at->scratch, own, tensor->name, SP_LAST_STEP_NAME));
+    }
 }
 
 /* Where two tables came from one tensor, that which did so by its weight_key gives way. */
@@ -95,11 +101,13 @@ static void list_own_tensor(lister *at, const sp_checkpoint_tensor *tensor)
     const sp_parameter *parameter = &at->runtime->parameters[tensor->parameter];
     const char *key = key_of(at, tensor->parameter);
     const char *name = at->manifest->contents.names[tensor->parameter];
-    add_tensor(at,
-               sp_new_tensor(
-                   tensor->state ? sp_state_key(&at->scratch, parameter, key, tensor->state) : key,
-                   tensor->type, tensor->axes, tensor->shape),
-               NULL);
+    const char *own_key = tensor->part == SP_WEIGHTS
+                              ? key
+                              : (sp_is_state(tensor->part) ? sp_state_key : sp_key_beside)(
+                                    &at->scratch, parameter, key, tensor->state);
+    add_tensor(at, sp_new_tensor(own_key, tensor->type, tensor->axes, tensor->shape), NULL);
+    if (tensor->part == SP_WEIGHTS && parameter->ids != SHARDPLAN_IDS_ROWS)
+        add_text(at, sp_join(&at->scratch, SP_IDS_OF, key), shardplan_id_kind_name(parameter->ids));
     if (tensor->part == SP_WEIGHTS && strcmp(key, name) != 0)
         add_text(at, sp_join(&at->scratch, SP_NAME_OF, key), name);
     if (tensor->part == SP_STEP_COUNT)
@@ -125,12 +133,14 @@ static void list_kept_tensor(lister *at, const sp_tensor_entry *tensor, bool fil
     sp_text *scratch = &at->scratch;
     const char *name = sp_saved_name(scratch, tensor, file_has_checksums);
     const char *weight_key = sp_text_about(scratch, SP_WEIGHT_KEY_OF, tensor);
+    const char *kind = sp_text_about(scratch, SP_IDS_OF, tensor);
     at->manifest->kept[at->manifest->header.count] = tensor;
     /* A new checksum would hide any damage. */
     add_tensor(at, *tensor, sp_text_about(scratch, SP_CHECKSUM_OF, tensor));
     if (name != tensor->name)
         add_text(at, sp_join(scratch, SP_NAME_OF, tensor->name), name ? name : "");
     add_text(at, sp_join(scratch, SP_WEIGHT_KEY_OF, tensor->name), weight_key);
+    add_text(at, sp_join(scratch, SP_IDS_OF, tensor->name), kind);
     keep_optimizer_type(at, tensor->name);
 }
 
@@ -207,7 +217,7 @@ static shardplan_status check_callers_texts(const shardplan_checkpoint_options *
 }
 
 shardplan_status sp_manifest_create(sp_manifest *manifest, const shardplan_runtime *runtime,
-                                    const char *path, shardplan_tensors *older,
+                                    const int64_t *held, const char *path, shardplan_tensors *older,
                                     const shardplan_checkpoint_options *options,
                                     shardplan_error **error)
 {
@@ -215,7 +225,7 @@ shardplan_status sp_manifest_create(sp_manifest *manifest, const shardplan_runti
     if (check_callers_texts(options, error) || (older && sp_check_format_version(older, error)))
         return SHARDPLAN_INVALID;
     const bool listed =
-        sp_checkpoint_contents_create(&manifest->contents, runtime, !options->weights_only);
+        sp_checkpoint_contents_create(&manifest->contents, runtime, held, !options->weights_only);
     const size_t older_count = older ? older->count : 0;
     const size_t most = manifest->contents.count + older_count;
     manifest->header.tensors = SP_NEW(sp_tensor_entry, most);

@@ -17,7 +17,7 @@ typedef struct {
 /* Not collective. `older` is the file whose other tensors are kept, or NULL; it must outlive the
  * manifest, as must the options' texts. Whatever the outcome, end with sp_manifest_destroy(). */
 shardplan_status sp_manifest_create(sp_manifest *manifest, const shardplan_runtime *runtime,
-                                    const char *path, shardplan_tensors *older,
+                                    const int64_t *held, const char *path, shardplan_tensors *older,
                                     const shardplan_checkpoint_options *options,
                                     shardplan_error **error);
 void sp_manifest_destroy(sp_manifest *manifest);

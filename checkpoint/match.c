@@ -138,7 +138,8 @@ static shardplan_status start_from_seed(matcher *at, size_t index)
     const char *key = sp_weight_key(contents->runtime, at->index);
     const char *name = key ? key : contents->names[at->index];
     if (at->options->warm_start) {
-        WARN(at, " starts from the seed, as the weights lack \"%s\"", name);
+        WARN(at, " starts %s, as the weights lack \"%s\"",
+             at->parameter->ids == SHARDPLAN_IDS_DYNAMIC ? "empty" : "from the seed", name);
         return SHARDPLAN_OK;
     }
     at->scratch.length = 0;
@@ -153,6 +154,65 @@ static shardplan_status start_from_seed(matcher *at, size_t index)
                   sp_kind_of(at->parameter), at->parameter->owner);
 }
 
+static shardplan_status match_kind(matcher *at, const sp_tensor_entry *tensor)
+{
+    const char *wanted = shardplan_id_kind_name(at->parameter->ids);
+    const char *saved = sp_text_about(&at->scratch, SP_IDS_OF, tensor);
+    if (!saved && at->parameter->ids != SHARDPLAN_IDS_ROWS &&
+        sp_text_about(&at->scratch, SP_CHECKSUM_OF, tensor) &&
+        sp_saved_name(&at->scratch, tensor, true))
+        saved = shardplan_id_kind_name(SHARDPLAN_IDS_ROWS);
+    if (saved && strcmp(saved, wanted) != 0)
+        return REFUSE(at,
+                      "%s: tensor \"%s\" was saved with \"ids\": \"%.32s\", but %s \"%s\" has "
+                      "\"%s\", so ids would name other rows; use the file's kind",
+                      tensor->file->path, tensor->name, saved, sp_kind_of(at->parameter),
+                      at->parameter->owner, wanted);
+    return SHARDPLAN_OK;
+}
+
+/* A dynamic table's ids or last steps. */
+static shardplan_status match_numbers(matcher *at, size_t index, const sp_tensor_entry *weights)
+{
+    const sp_checkpoint_tensor *wanted = &at->match->contents.tensors[index];
+    const char *key = sp_key_beside(&at->scratch, at->parameter, weights->name, wanted->state);
+    const sp_tensor_entry *tensor = sp_source_tensor(at->source, key);
+    if (!tensor)
+        return wanted->part == SP_LAST_STEPS
+                   ? SHARDPLAN_OK
+                   : REFUSE(at,
+                            "%s: tensor \"%s\" is missing, which gives the id of each row of the "
+                            "dynamic table \"%s\"; expected I64 of shape %s",
+                            at->source->path, key, at->parameter->owner,
+                            sp_describe_shape(1, weights->shape).text);
+    if (!has_shape(tensor, 1, weights->shape[0], 1))
+        return refuse_shape(at, tensor, 1, weights->shape, "");
+    if (!sp_can_convert(tensor->type, SHARDPLAN_TENSOR_I64))
+        return REFUSE(at, "%s: tensor \"%s\" is %s; allowed: I64, or another integer type",
+                      tensor->file->path, tensor->name, tensor->type_name);
+    at->match->origins[index] = (sp_origin){.tensor = tensor, .checksum = checksum_of(at, tensor)};
+    note_use(at, tensor);
+    return SHARDPLAN_OK;
+}
+
+static shardplan_status match_dynamic(matcher *at, size_t index, const sp_tensor_entry *tensor)
+{
+    const sp_checkpoint_tensor *wanted = &at->match->contents.tensors[index];
+    const size_t ids = at->match->contents.first[at->index + 1] - 2;
+    if (tensor->axes != 2 || tensor->shape[1] != wanted->shape[1])
+        return refuse_shape(at, tensor, 2, wanted->shape, ", or fewer rows");
+    if (tensor->shape[0] > wanted->shape[0])
+        return REFUSE(at,
+                      "%s: tensor \"%s\" has %" PRId64
+                      " rows; allowed in table \"%s\": up to its num_embeddings, %" PRId64,
+                      tensor->file->path, tensor->name, tensor->shape[0], at->parameter->owner,
+                      wanted->shape[0]);
+    if (match_numbers(at, ids, tensor) != SHARDPLAN_OK ||
+        match_numbers(at, ids + 1, tensor) != SHARDPLAN_OK)
+        return SHARDPLAN_INVALID;
+    return take(at, index, tensor);
+}
+
 static shardplan_status match_weights(matcher *at, size_t index, const sp_found *found)
 {
     const sp_checkpoint_tensor *wanted = &at->match->contents.tensors[index];
@@ -162,8 +222,13 @@ static shardplan_status match_weights(matcher *at, size_t index, const sp_found 
                       tensor->name, found->rival->name, at->match->contents.names[at->index],
                       at->parameter->layer < 0 ? "name one in the table's weight_key"
                                                : "keep one, or give it that name");
-    const bool has_grown = at->parameter->layer < 0 && tensor->axes == 2 &&
-                           tensor->shape[0] < wanted->shape[0] &&
+    if (match_kind(at, tensor) != SHARDPLAN_OK)
+        return SHARDPLAN_INVALID;
+    if (at->parameter->ids == SHARDPLAN_IDS_DYNAMIC)
+        return match_dynamic(at, index, tensor);
+    /* A hashed table's slots all move with its size. */
+    const bool has_grown = at->parameter->layer < 0 && at->parameter->ids == SHARDPLAN_IDS_ROWS &&
+                           tensor->axes == 2 && tensor->shape[0] < wanted->shape[0] &&
                            tensor->shape[1] == wanted->shape[1];
     if (has_grown && at->options->warm_start)
         WARN(at,
@@ -195,9 +260,10 @@ static shardplan_status read_steps(matcher *at, const sp_tensor_entry *tensor)
     if (status == SHARDPLAN_OK)
         status = shardplan_tensors_read(file, (size_t)(tensor - file->tensors), 0, 1,
                                         SHARDPLAN_TENSOR_I64, steps, &at->faults);
-    if (status == SHARDPLAN_OK && (*steps < 0 || *steps > INT64_MAX / 2))
-        status = REFUSE(at, "%s: tensor \"%s\" is %" PRId64 "; allowed: 0 to 2^62 - 1", file->path,
-                        tensor->name, *steps);
+    if (status == SHARDPLAN_OK && (*steps < 0 || *steps > sp_most_steps(at->parameter)))
+        status = REFUSE(at, "%s: tensor \"%s\" is %" PRId64 "; allowed: 0 to 2^%d - 1", file->path,
+                        tensor->name, *steps,
+                        __builtin_popcountll((uint64_t)sp_most_steps(at->parameter)));
     return status;
 }
 
@@ -269,8 +335,10 @@ static shardplan_status match_state(matcher *at, const sp_tensor_entry *weights)
              shardplan_optimizer_name(type), at->source->path, weights->name);
     const size_t *first = &at->match->contents.first[at->index];
     shardplan_status status = SHARDPLAN_OK;
-    for (size_t i = first[0] + 1; any && status == SHARDPLAN_OK && i < first[1]; i++)
-        status = match_state_tensor(at, i, weights);
+    for (size_t i = first[0] + 1; any && status == SHARDPLAN_OK && i < first[1]; i++) {
+        if (sp_is_state(at->match->contents.tensors[i].part))
+            status = match_state_tensor(at, i, weights);
+    }
     return status;
 }
 
@@ -283,10 +351,12 @@ static shardplan_status match_parameter(matcher *at, size_t index, const choice 
     const size_t first = contents->first[index], end = contents->first[index + 1];
     for (size_t i = first; i < end; i++)
         contents->tensors[i].rows = 0;
+    at->match->steps[index] = -1;
     if (!chosen->found.tensor)
         return start_from_seed(at, first);
     const shardplan_status status = match_weights(at, first, &chosen->found);
-    return status != SHARDPLAN_OK || end == first + 1 || at->options->weights_only
+    return status != SHARDPLAN_OK || at->parameter->optimizer.type == SHARDPLAN_NO_OPTIMIZER ||
+                   at->options->weights_only
                ? status
                : match_state(at, chosen->found.tensor);
 }
@@ -349,12 +419,14 @@ shardplan_status sp_match_create(sp_match *match, const shardplan_runtime *runti
     const size_t parameters = runtime->parameter_count;
     *match = (sp_match){.origins = SP_NEW(sp_origin, parameters * SP_PARTS),
                         .steps = SP_NEW(int64_t, parameters),
+                        .latest = SP_NEW(int64_t, parameters),
                         .uses = SP_NEW(sp_source_use, weights->count)};
     sp_found *found = SP_NEW(sp_found, parameters);
     choice *chosen = SP_NEW(choice, parameters);
     matcher at = {.match = match, .weights = weights, .options = options};
-    const bool allocated = sp_checkpoint_contents_create(&match->contents, runtime, true) &&
-                           match->origins && match->steps && match->uses && found && chosen;
+    const bool allocated = sp_checkpoint_contents_create(&match->contents, runtime, NULL, true) &&
+                           match->origins && match->steps && match->latest && match->uses &&
+                           found && chosen;
     shardplan_status status = allocated ? match_parameters(&at, found, chosen) : SHARDPLAN_OK;
     /* Without memory for a name a tensor seems to be missing, so those faults mean nothing. */
     if (!allocated || at.scratch.failed ||
@@ -375,6 +447,7 @@ void sp_match_destroy(sp_match *match)
     sp_checkpoint_contents_destroy(&match->contents);
     free(match->origins);
     free(match->steps);
+    free(match->latest);
     free(match->uses);
     shardplan_error_destroy(match->warnings);
 }

@@ -15,8 +15,9 @@ typedef struct {
 typedef struct {
     sp_checkpoint_contents contents; /* with the rows that the files have */
     sp_origin *origins;              /* beside its tensors */
-    int64_t *steps;                  /* by parameter */
-    sp_source_use *uses;             /* by source */
+    int64_t *steps;                  /* by parameter; -1 where the files have no count */
+    int64_t *latest;     /* by parameter: the greatest last step, once the rows are surveyed */
+    sp_source_use *uses; /* by source */
     shardplan_error *warnings;
 } sp_match;
 

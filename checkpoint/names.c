@@ -33,6 +33,12 @@ const char *sp_state_key(sp_text *scratch, const sp_parameter *parameter, const 
     return put_name(scratch, "", key, stem_length(parameter, key), SP_STATE_INFIX, state);
 }
 
+const char *sp_key_beside(sp_text *scratch, const sp_parameter *parameter, const char *key,
+                          const char *name)
+{
+    return put_name(scratch, "", key, stem_length(parameter, key), ".", name);
+}
+
 const char *sp_optimizer_key(sp_text *scratch, const sp_parameter *parameter, const char *key)
 {
     return put_name(scratch, SP_OPTIMIZER_OF, key, stem_length(parameter, key), "", "");

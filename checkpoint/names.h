@@ -8,6 +8,8 @@
 
 #define SP_STATE_INFIX ".optimizer."
 #define SP_STEP_NAME "step"
+#define SP_IDS_NAME "ids"
+#define SP_LAST_STEP_NAME "last_step"
 #define SP_SCALE_SUFFIX "_scale"
 
 #define SP_RESERVED_PREFIX "shardplan."
@@ -17,6 +19,8 @@
 #define SP_OPTIMIZER_OF SP_RESERVED_PREFIX "optimizer."
 /* These are followed by a key. */
 #define SP_CHECKSUM_OF SP_RESERVED_PREFIX "checksum."
+/* Its table's kind of ids, unless that is rows. */
+#define SP_IDS_OF SP_RESERVED_PREFIX "ids."
 /* The name that it was saved for, where that is not its key; empty for another program's tensor. */
 #define SP_NAME_OF SP_RESERVED_PREFIX "name."
 /* Its table's weight_key, where another tensor of the file has that key. */
@@ -27,6 +31,9 @@ const char *sp_join(sp_text *scratch, const char *start, const char *end);
 /* `key` is that of the parameter's weights. */
 const char *sp_state_key(sp_text *scratch, const sp_parameter *parameter, const char *key,
                          const char *state);
+/* Of a dynamic table's ids or last steps. */
+const char *sp_key_beside(sp_text *scratch, const sp_parameter *parameter, const char *key,
+                          const char *name);
 const char *sp_optimizer_key(sp_text *scratch, const sp_parameter *parameter, const char *key);
 
 /* The state of every optimizer, and last the step count, numbered from 0; NULL past that. */

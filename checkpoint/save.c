@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "base/safetensors/weights.h"
 #include "base/sized.h"
+#include "checkpoint/dynamic.h"
 #include "checkpoint/history.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/one_version.h"
@@ -31,6 +32,7 @@ typedef struct {
     sp_manifest manifest;
     sp_shared_file shared;
     sp_transfer transfer;
+    int64_t *held;
     uint64_t *sums; /* by tensor */
     ruin ruin;
 } saver;
@@ -79,11 +81,13 @@ static shardplan_status prepare(saver *out, const shardplan_checkpoint_options *
                                 shardplan_error **error)
 {
     shardplan_status status = find_older(out, options, error);
+    if (status == SHARDPLAN_OK)
+        status = sp_count_held_rows(out->runtime, out->call, &out->held, error);
     if (status != SHARDPLAN_OK)
         return status;
     shardplan_error *local = NULL;
-    status = sp_manifest_create(&out->manifest, out->runtime, out->shared.path, out->older,
-                                &out->options, &local);
+    status = sp_manifest_create(&out->manifest, out->runtime, out->held, out->shared.path,
+                                out->older, &out->options, &local);
     if (status == SHARDPLAN_OK) {
         out->sums = SP_NEW(uint64_t, out->manifest.header.count);
         status = out->sums ? sp_runtime_wait(out->runtime, &local)
@@ -175,7 +179,7 @@ static shardplan_status write_checksums(saver *out, shardplan_error **error)
     sp_tensors_header *header = &out->manifest.header;
     sp_shared_file *shared = &out->shared;
     const shardplan_status status =
-        sp_add_over_ranks(out->runtime->comm, out->sums, header->count, error);
+        sp_comm_add(out->runtime->comm, out->sums, header->count, error);
     if (status != SHARDPLAN_OK || out->runtime->rank != 0 || shared->status != SHARDPLAN_OK)
         return status;
     for (size_t i = 0; i < header->count; i++)
@@ -246,6 +250,7 @@ static shardplan_status save(shardplan_runtime *runtime, const char *call, const
     sp_shared_file_close(&out.shared);
     sp_manifest_destroy(&out.manifest);
     shardplan_tensors_close(out.older);
+    free(out.held);
     free(out.sums);
     return sp_runtime_note(runtime, status);
 }

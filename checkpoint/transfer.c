@@ -4,13 +4,14 @@
 
 #include "base/alloc.h"
 #include "exchange/agree.h"
+#include "runtime/store_order.h"
 
 #include <string.h>
 
 enum { MOST_STAGING_BYTES = 16 << 20 };
 
 typedef struct {
-    const sp_band *band;
+    const sp_file_band *band;
     sp_range rows; /* within the band */
     sp_range run;  /* this rank's, within those */
     char *whole;   /* the run as it lies in the file */
@@ -18,21 +19,21 @@ typedef struct {
     char *mirror;  /* a cell's rows of the round, where the host may not touch the device's */
 } band_round;
 
-static int64_t staging_per_row(const sp_transfer *t, const sp_band *band)
+static int64_t staging_per_row(const sp_transfer *t, const sp_file_band *band)
 {
     const int64_t regrouping = band->cell_count > 1 ? 2 * band->row_bytes : 0;
-    const bool mirrored = !t->runtime->device->ops->host_memory;
+    const bool mirrored = band->is_dynamic || !t->runtime->device->ops->host_memory;
     return regrouping + (mirrored ? band->member_count * band->widest_cell : 0);
 }
 
-static int64_t longest_run(const sp_transfer *t, const sp_band *band)
+static int64_t longest_run(const sp_transfer *t, const sp_file_band *band)
 {
     const int64_t per_row = staging_per_row(t, band);
     const int64_t fitting = per_row ? t->budget / per_row : MOST_STAGING_BYTES / band->row_bytes;
     return SP_MIN(SP_MAX(fitting, 1), sp_divide_up(band->rows.size, band->member_count));
 }
 
-static void measure_band(const sp_band *band, void *context)
+static void measure_band(const sp_file_band *band, void *context)
 {
     sp_transfer *t = context;
     t->staging_bytes = SP_MAX(t->staging_bytes, longest_run(t, band) * staging_per_row(t, band));
@@ -42,17 +43,33 @@ static void measure_band(const sp_band *band, void *context)
 /* After a failure the rounds go on without the file, as the peers count on them. */
 static void access_file(sp_transfer *t, const band_round *round, void *rows)
 {
-    const sp_band *band = round->band;
+    const sp_file_band *band = round->band;
     const int64_t first = band->rows.offset + round->rows.offset + round->run.offset;
     if (t->status == SHARDPLAN_OK && round->run.size > 0)
         t->status = t->access(t->context, band->tensor, (sp_range){first, round->run.size}, rows,
                               &t->faults);
 }
 
+static char *gather_cell(const sp_transfer *t, const band_round *round, const sp_band_cell *cell)
+{
+    const sp_part part = t->bands.contents->tensors[round->band->tensor].part;
+    const uint32_t *slots = sp_slots_by_key(cell->store) + round->rows.offset;
+    const size_t count = (size_t)round->rows.size;
+    if (part >= SP_IDS)
+        sp_store_read_ids(cell->store, t->runtime->queue, part == SP_LAST_STEPS, slots, count,
+                          (int64_t *)round->mirror);
+    else
+        sp_store_read(cell->store, t->runtime->queue, cell->data, (size_t)cell->bytes, slots, count,
+                      round->mirror);
+    return round->mirror;
+}
+
 /* The round's rows of one of this rank's cells, in host memory, until close_cell(). */
 static char *open_cell(const sp_transfer *t, const band_round *round, const sp_band_cell *cell)
 {
     const sp_device_ops *ops = t->runtime->device->ops;
+    if (cell->store)
+        return gather_cell(t, round, cell);
     char *rows = cell->data + round->rows.offset * cell->bytes;
     if (ops->host_memory)
         return rows;
@@ -77,7 +94,7 @@ static char *piece_of(const band_round *round, const sp_band_cell *cell)
 
 static void regroup(const band_round *round, bool into_whole_rows)
 {
-    const sp_band *band = round->band;
+    const sp_file_band *band = round->band;
     for (int64_t row = 0; row < round->run.size; row++) {
         for (const sp_band_cell *cell = band->cells; cell < band->cells + band->cell_count;
              cell++) {
@@ -94,7 +111,7 @@ static void regroup(const band_round *round, bool into_whole_rows)
 static const sp_band_cell *exchange_turn(sp_transfer *t, const band_round *round,
                                          const sp_band_cell *first)
 {
-    const sp_band *band = round->band;
+    const sp_file_band *band = round->band;
     const sp_band_cell *own = NULL, *cell = first;
     for (; cell < band->cells + band->cell_count && cell->turn == first->turn; cell++) {
         t->run_spans[cell->rank] =
@@ -122,7 +139,7 @@ static const sp_band_cell *exchange_turn(sp_transfer *t, const band_round *round
 
 static void move_round(sp_transfer *t, band_round *round)
 {
-    const sp_band *band = round->band;
+    const sp_file_band *band = round->band;
     if (band->cell_count == 1) {
         access_file(t, round, open_cell(t, round, band->cells));
         close_cell(t, round, band->cells);
@@ -143,7 +160,7 @@ static void move_round(sp_transfer *t, band_round *round)
     }
 }
 
-static void move_band(const sp_band *band, void *context)
+static void move_band(const sp_file_band *band, void *context)
 {
     sp_transfer *t = context;
     const int64_t most_rows = longest_run(t, band) * band->member_count;
@@ -217,6 +234,8 @@ shardplan_status sp_transfer_run(sp_transfer *t, sp_row_access *access, void *co
     t->access = access;
     t->context = context;
     ops->begin(t->runtime->queue, NULL);
+    for (size_t s = 0; t->bands.saving && s < t->runtime->store_count; s++)
+        sp_order_by_key(&t->runtime->stores[s], t->runtime->queue);
     sp_visit_bands(&t->bands, move_band, t);
     const shardplan_status ended = ops->end(t->runtime->queue, &t->faults);
     t->status = ended == SHARDPLAN_OK ? t->status : ended;
@@ -231,20 +250,4 @@ void sp_transfer_destroy(sp_transfer *t)
     free(t->staging);
     free(t->cell_spans);
     free(t->run_spans);
-}
-
-shardplan_status sp_add_over_ranks(shardplan_comm *comm, uint64_t *sums, size_t count,
-                                   shardplan_error **error)
-{
-    const size_t most = SP_GATHERED_BYTES / sizeof *sums;
-    for (size_t done = 0; shardplan_comm_size(comm) > 1 && done < count; done += most) {
-        const size_t run = SP_MIN(most, count - done);
-        const uint64_t *all = sp_comm_gather(comm, sums + done, run * sizeof *sums, error);
-        if (!all)
-            return SHARDPLAN_TRANSPORT_ERROR;
-        memset(sums + done, 0, run * sizeof *sums);
-        for (size_t i = 0; i < run * (size_t)shardplan_comm_size(comm); i++)
-            sums[done + i % run] += all[i];
-    }
-    return SHARDPLAN_OK;
 }

@@ -36,8 +36,4 @@ shardplan_status sp_transfer_run(sp_transfer *t, sp_row_access *access, void *co
                                  shardplan_error **error);
 void sp_transfer_destroy(sp_transfer *t);
 
-/* Replaces each sum with that of all ranks. Collective. */
-shardplan_status sp_add_over_ranks(shardplan_comm *comm, uint64_t *sums, size_t count,
-                                   shardplan_error **error);
-
 #endif

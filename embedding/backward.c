@@ -39,14 +39,21 @@ static shardplan_status backward(shardplan_step *step, const shardplan_matrices 
         weight_gradients =
             sp_ask_for_weight_gradients(&step->weight_gradients, step->forward_at, &local);
     if (!local)
+        sp_check_slots(&step->slots, &local);
+    if (!local) {
+        sp_sum_distinct_gradients(&step->distinct);
         sp_spread_gradients(&step->pooling);
+    }
     if (!local && call->deferred)
         (void)sp_make_room_to_keep(&step->update, &local);
+    else if (!local && step->context.layout->admits)
+        (void)sp_place_replicas(&step->update.replicas, &local);
     shardplan_status status = sp_step_agree(step, intent, local, error);
     if (status != SHARDPLAN_OK)
         return status;
 
     step->awaits_backward = step->is_being_read = false;
+    sp_weigh_distinct_rows(&step->distinct);
     status = sp_return_gradients(&step->pooling, weight_gradients, error);
     if (status == SHARDPLAN_OK && weight_gradients) /* while the rows are as forward saw them */
         status = sp_run_weight_gradients(&step->weight_gradients, error);
@@ -54,6 +61,7 @@ static shardplan_status backward(shardplan_step *step, const shardplan_matrices 
         return status;
     if (!call->deferred)
         return sp_run_update(&step->update, sp_gradient_scale(call), error);
+    sp_spare_slots(&step->slots);
     sp_keep(&step->update, sp_gradient_scale(call));
     return SHARDPLAN_OK;
 }

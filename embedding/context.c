@@ -44,8 +44,7 @@ shardplan_status sp_context_place(sp_context *step, void (*lay_out)(sp_context *
     step->scratch = (sp_arena){0};
     sp_exchanges_measure(&step->exchanges);
     lay_out(step);
-    shardplan_status status =
-        sp_exchanges_reserve(&step->exchanges, &step->scratch, step->copied_bytes, budget, error);
+    shardplan_status status = sp_exchanges_reserve(&step->exchanges, &step->scratch, budget, error);
     if (status == SHARDPLAN_OK)
         status = sp_buffer_reserve(budget, &step->buffer, (int64_t)step->scratch.used,
                                    "a step's buffers", error);
@@ -123,7 +122,8 @@ shardplan_status sp_send(sp_context *step, sp_stage stage, const sp_all_to_all *
     if (signal == SP_HAND_OVER &&
         sp_window_hand_over(&all->window, buffer->outgoing, buffer->incoming, error))
         return SHARDPLAN_TRANSPORT_ERROR;
-    return sp_exchanges_run(all, step->queue, buffer->outgoing, buffer->incoming, error);
+    return sp_exchanges_run(all, sp_transport_of(step, stage), step->queue, buffer->outgoing,
+                            buffer->incoming, error);
 }
 
 bool sp_has_every_feature(const sp_context *step, const char *what, const void *features,

@@ -37,12 +37,11 @@ typedef struct {
     const sp_device_ops *ops;
     sp_queue *queue;
     int rank;
-    bool training;
+    bool training, no_wait;
 
     sp_exchanges exchanges;
-    sp_arena scratch;    /* the step's device memory, for the exchanges too */
-    size_t copied_bytes; /* the most in an exchange that has no buffer among those */
-    sp_buffer buffer;    /* under the scratch */
+    sp_arena scratch; /* the step's device memory, for the exchanges too */
+    sp_buffer buffer; /* under the scratch */
     sp_buffer workspace;
     sp_span host_memory;
     sp_queue_link link;
@@ -89,6 +88,19 @@ void sp_count_sent(sp_context *step, sp_stage stage, const sp_span *sent);
 typedef enum { SP_AGREED, SP_HAND_OVER } sp_signal;
 shardplan_status sp_send(sp_context *step, sp_stage stage, const sp_all_to_all *buffer,
                          sp_signal signal, shardplan_error **error);
+
+/* Where the host does the work, a check costs no wait. */
+static inline bool sp_checks_later(const sp_context *step)
+{
+    return step->no_wait && step->ops->check_ids_later;
+}
+
+static inline sp_transport *sp_transport_of(const sp_context *step, sp_stage stage)
+{
+    const shardplan_runtime *runtime = step->runtime;
+    return stage == SP_STAGE_EXCHANGE_IDS && runtime->id_transport ? runtime->id_transport
+                                                                   : runtime->transport;
+}
 
 static inline sp_all_to_all sp_reversed(const sp_all_to_all *buffer)
 {

@@ -42,6 +42,7 @@ static void release_from(sp_kept *kept, size_t first)
 static void destroy(sp_kept *kept)
 {
     sp_context_close(&kept->context);
+    sp_replicas_release(&kept->update.replicas);
     release_from(kept, 0);
     free(kept->backwards);
     free(kept->merged);
@@ -190,8 +191,10 @@ void shardplan_runtime_drop_gradients(shardplan_runtime *runtime)
 {
     if (!runtime)
         return;
-    for (size_t p = 0; p < runtime->parameter_count; p++)
+    for (size_t p = 0; p < runtime->parameter_count; p++) {
+        runtime->states[p].epoch += runtime->states[p].is_kept;
         runtime->states[p].is_kept = false;
+    }
     if (sp_kept_backwards(runtime) > 0) {
         /* One long accumulation shall not hold its memory for ever. */
         if (runtime->kept->made > 2 * runtime->kept->count)

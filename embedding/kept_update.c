@@ -46,8 +46,11 @@ static void prepare(sp_kept *kept, shardplan_error **error)
 {
     sp_context *context = &kept->context;
     sp_merge_kept(kept);
-    if (sp_context_place(context, lay_out, error) != SHARDPLAN_OK)
+    if (sp_context_place(context, lay_out, error) != SHARDPLAN_OK ||
+        sp_place_replicas(&kept->update.replicas, error) != SHARDPLAN_OK)
         return;
+    for (size_t i = 0; i < kept->update.rows.count; i++)
+        kept->measures[i].dense = kept->update.rows.jobs[i].dense;
     const sp_row_updates measures = measures_of(kept);
     size_t bytes = sp_row_update_workspace(&kept->update.rows, error);
     if (!*error) {
@@ -159,12 +162,17 @@ static shardplan_status serve(shardplan_runtime *runtime, const char *name,
     sp_context *context = &kept->context;
     context->ops->begin(context->queue, call.stream);
     local = NULL;
-    prepare(kept, &local);
-    status = sp_comm_agree(runtime->comm, &intent, shardplan_error_status(local), local, error);
-    if (status == SHARDPLAN_OK)
-        status = norm ? measure(kept, norm, error) : update(kept, &call, error);
+    if (context->queue->is_captured)
+        sp_add_fault(&local, SHARDPLAN_INVALID, "%s cannot be captured in a graph", name);
     else
+        prepare(kept, &local);
+    status = sp_comm_agree(runtime->comm, &intent, shardplan_error_status(local), local, error);
+    if (status == SHARDPLAN_OK) {
+        status = norm ? measure(kept, norm, error) : update(kept, &call, error);
+    } else {
         sp_context_release(context);
+        sp_replicas_release(&kept->update.replicas);
+    }
     return sp_context_end(context, status, error);
 }
 

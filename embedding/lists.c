@@ -3,10 +3,12 @@
 
 sp_list_header sp_sent_header(const sp_lists *lists, size_t f, uint32_t list)
 {
-    const sp_feature_job *job = &lists->inputs->features[f];
+    const sp_feature_layout *feature = &lists->step->layout->features[f];
+    const sp_feature_job *job = sp_routed_job(lists->inputs, f);
     sp_list_header header = {.has_weights = job->weights != NULL};
-    if (lists->step->layout->features[f].bucketized) {
-        const sp_band_count *band = &lists->inputs->band_counts[job->first_band + list];
+    if (feature->bucketized) {
+        const sp_band_count *band =
+            &lists->inputs->band_counts[feature->distinct][job->first_band + list];
         header.count = band->ids;
         header.bags = band->bags;
         header.has_offsets = band->ids != band->bags;
@@ -16,8 +18,7 @@ sp_list_header sp_sent_header(const sp_lists *lists, size_t f, uint32_t list)
         header.has_offsets = !job->unpooled && !job->checked.one_per_bag;
     }
     header.has_long_bag = job->checked.has_long_bag && header.count > SP_LONG_BAG;
-    header.is_whole = lists->step->layout->features[f].table->bands == 1 || job->unpooled ||
-                      job->checked.one_per_bag;
+    header.is_whole = feature->table->bands == 1 || job->unpooled || job->checked.one_per_bag;
     return header;
 }
 
@@ -66,7 +67,7 @@ void sp_lists_init(sp_lists *lists, sp_inputs *inputs, sp_arena *host)
             deliveries += (size_t)sp_list_receivers(&layout->features[f], list)->count;
     }
     lists->inputs = inputs;
-    lists->sent = SP_TAKE(host, sp_list, layout->lists);
+    lists->sent = SP_TAKE(host, sp_list, layout->lists + 1);
     lists->copies.jobs = SP_TAKE(host, sp_copy, deliveries - layout->lists);
     lists->headers = SP_TAKE(host, sp_list_header, layout->received_lists);
     lists->received = SP_TAKE(host, sp_list, layout->received_lists);
@@ -114,28 +115,34 @@ static float *take_list(sp_list *list, sp_span *side, sp_list_header header,
     list->bags = header.bags;
     list->count = header.count;
     list->has_long_bag = header.has_long_bag;
-    list->ids = sp_span_append(side, id_bytes, ALIGNMENT);
+    if (sp_is_dynamic(feature->table->table))
+        list->keys = sp_span_append(side, header.count * sizeof *list->keys, ALIGNMENT);
+    else
+        list->ids = sp_span_append(side, id_bytes, ALIGNMENT);
     list->offsets = header.has_offsets ? sp_span_append(side, offset_bytes, ALIGNMENT) : NULL;
     list->weights = header.has_weights ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
     /* A partial max names its winner by its position before bucketizing. */
-    const bool has_positions =
-        feature->bucketized && feature->table->table->pooling == SHARDPLAN_POOL_MAX;
+    const bool has_positions = feature->bucketized && feature->pooling == SHARDPLAN_POOL_MAX;
     list->positions = has_positions ? sp_span_append(side, id_bytes, ALIGNMENT) : NULL;
-    return sp_owners_scale(feature->table)
-               ? sp_span_append(side, header.bags * sizeof(float), ALIGNMENT)
-               : NULL;
+    return sp_owners_scale(feature) ? sp_span_append(side, header.bags * sizeof(float), ALIGNMENT)
+                                    : NULL;
 }
 
-static float *set_own_list(sp_list *list, const sp_feature_job *job, sp_list_header header,
-                           const sp_table_layout *table)
+sp_list sp_own_list(const sp_feature_job *job)
 {
-    *list = (sp_list){.ids = job->own_ids,
-                      .offsets = header.has_offsets ? job->offsets : NULL,
-                      .weights = header.has_weights ? job->own_weights : NULL,
-                      .bags = header.bags,
-                      .count = header.count,
-                      .has_long_bag = header.has_long_bag};
-    return sp_owners_scale(table) ? job->scales : NULL;
+    return (sp_list){.ids = job->own_ids,
+                     .offsets = job->unpooled || job->checked.one_per_bag ? NULL : job->offsets,
+                     .weights = job->weights ? job->own_weights : NULL,
+                     .bags = sp_output_rows(job),
+                     .count = job->checked.count,
+                     .has_long_bag = job->checked.has_long_bag && job->checked.count > SP_LONG_BAG};
+}
+
+static float *set_own_list(sp_list *list, const sp_feature_job *job,
+                           const sp_feature_layout *feature)
+{
+    *list = sp_own_list(job);
+    return sp_owners_scale(feature) ? job->scales : NULL;
 }
 
 static void lay_out_sent_list(sp_lists *lists, size_t f, uint32_t index)
@@ -152,13 +159,13 @@ static void lay_out_sent_list(sp_lists *lists, size_t f, uint32_t index)
     }
     const size_t before = first->bytes;
     float *scales = take_list(list, first, header, feature);
-    if (sp_owners_scale(feature->table))
+    if (sp_owners_scale(feature))
         lists->inputs->features[f].scales = scales;
     const size_t bytes = first->bytes - before;
     for (int i = 1; i < receivers->count; i++)
         lists->copies.jobs[lists->copies.count++] =
             (sp_copy){.to = sp_segment_to(&lists->ids, receivers->ranks[i], bytes),
-                      .from = list->ids,
+                      .from = list->keys ? (void *)list->keys : list->ids,
                       .bytes = bytes};
 }
 
@@ -167,9 +174,9 @@ static void lay_out_notes(sp_lists *lists, size_t f)
 {
     sp_context *step = lists->step;
     const sp_feature_layout *feature = &step->layout->features[f];
-    sp_feature_job *job = &lists->inputs->features[f];
-    if (feature->table->table->pooling == SHARDPLAN_POOL_MEAN &&
-        (!sp_owners_scale(feature->table) || sp_is_own_list(feature, step->rank)))
+    sp_feature_job *job = sp_routed_job(lists->inputs, f);
+    if (feature->pooling == SHARDPLAN_POOL_MEAN &&
+        (!sp_owners_scale(feature) || sp_is_own_list(feature, step->rank)))
         job->scales = SP_TAKE(&step->scratch, float, job->bags);
     /* Never empty, since a merge without picks means another route. */
     if (feature->bucketized)
@@ -198,7 +205,7 @@ void sp_lay_out_lists(sp_lists *lists)
                 const sp_list_header header = lists->headers[received];
                 lists->scales[received] =
                     sender == self && sp_is_own_list(feature, self)
-                        ? set_own_list(list, &lists->inputs->features[f], header, table)
+                        ? set_own_list(list, &lists->inputs->features[f], feature)
                         : take_list(list, &sides[sender], header, feature);
             }
         }
@@ -208,7 +215,22 @@ void sp_lay_out_lists(sp_lists *lists)
 void sp_write_lists(sp_lists *lists)
 {
     sp_context *step = lists->step;
-    step->ops->bucketize(step->queue, lists->inputs->features, step->plan->feature_count,
-                         lists->sent, step->layout->lists);
+    step->ops->bucketize(step->queue, lists->inputs->features, step->layout->jobs, lists->sent,
+                         step->layout->lists + 1);
     step->ops->copy(step->queue, lists->copies.jobs, lists->copies.count);
+}
+
+shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error)
+{
+    sp_context *step = lists->step;
+    shardplan_status status = sp_send(step, SP_STAGE_EXCHANGE_IDS, &lists->ids, SP_AGREED, error);
+    if (status != SHARDPLAN_OK || !sp_checks_later(step))
+        return status;
+    sp_transport *transport = sp_transport_of(step, SP_STAGE_EXCHANGE_IDS);
+    sp_alarm *alarm = lists->inputs->alarm;
+    if (step->plan->world_size > 1)
+        status = transport->ops->all_reduce(transport, step->queue, &alarm->is_raised, 1,
+                                            SP_REDUCE_MAX, error);
+    step->ops->erase_ids(step->queue, lists->received, step->layout->received_lists, alarm);
+    return status;
 }

@@ -30,6 +30,10 @@ void sp_collect_headers(sp_lists *lists);
 sp_list_header sp_sent_header(const sp_lists *lists, size_t feature, uint32_t list);
 void sp_lay_out_lists(sp_lists *lists);
 void sp_write_lists(sp_lists *lists);
+/* Once the ranks have agreed that they are written. */
+shardplan_status sp_send_lists(sp_lists *lists, shardplan_error **error);
+/* The bags of a job that has kept its ids on this rank. */
+sp_list sp_own_list(const sp_feature_job *job);
 
 static inline size_t sp_received_index(const sp_lists *lists, size_t feature,
                                        const sp_local_cell *cell, int sender)
@@ -46,6 +50,7 @@ static inline void sp_set_lookup(sp_lookup *lookup, const sp_lists *lists, size_
                                  const sp_local_cell *cell, int sender)
 {
     const sp_feature_layout *layout = &lists->step->layout->features[feature];
+    const sp_table *table = layout->table->table;
     const size_t received = sp_received_index(lists, feature, cell, sender);
     lookup->cell = cell->cell;
     lookup->list = lists->received[received];
@@ -53,7 +58,9 @@ static inline void sp_set_lookup(sp_lookup *lookup, const sp_lists *lists, size_
     lookup->factor = 1;
     lookup->first_row = layout->bucketized ? 0 : (uint32_t)layout->table->row_cuts[cell->band];
     lookup->padding = SP_NONE;
-    lookup->all_inside = layout->bucketized || layout->table->bands == 1;
+    lookup->all_inside = (layout->bucketized || layout->table->bands == 1) &&
+                         !sp_checks_later(lists->step) &&
+                         !(table->has_padding && table->ids != SHARDPLAN_IDS_ROWS);
 }
 
 #endif

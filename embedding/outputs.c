@@ -12,7 +12,7 @@ void sp_outputs_init(sp_outputs *outputs, const sp_inputs *inputs, sp_arena *hos
     for (size_t f = 0; f < step->plan->feature_count; f++)
         bands += step->layout->features[f].table->columns;
     outputs->inputs = inputs;
-    outputs->matrices = SP_TAKE(host, shardplan_matrix, step->plan->feature_count);
+    outputs->matrices = SP_TAKE(host, shardplan_matrix, step->layout->jobs);
     outputs->bindings = SP_TAKE(host, sp_output_binding, bands);
     outputs->extents = SP_TAKE(host, sp_extent, step->plan->feature_count);
 }
@@ -115,7 +115,7 @@ void sp_bind_outputs(const sp_outputs *outputs)
 {
     for (size_t i = 0; i < outputs->binding_count; i++) {
         const sp_output_binding *binding = &outputs->bindings[i];
-        const shardplan_matrix *matrix = &outputs->matrices[binding->feature];
+        const shardplan_matrix *matrix = &outputs->matrices[binding->job];
         binding->matrix->values =
             matrix->data ? (char *)matrix->data +
                                binding->first_column * (int64_t)sp_float_bytes(matrix->dtype)

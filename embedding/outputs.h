@@ -8,13 +8,13 @@
 /* A job's matrix that is a column band of a feature's. */
 typedef struct {
     sp_bag_matrix *matrix;
-    size_t feature;
+    size_t job;
     int64_t first_column;
 } sp_output_binding;
 
 typedef struct {
     const sp_inputs *inputs;
-    shardplan_matrix *matrices; /* as last given */
+    shardplan_matrix *matrices; /* [layout->jobs]: as last given, and then the distinct route's */
     uint64_t types; /* a hash of their dtypes, which all ranks must share; 0 if all are fp32 */
     sp_output_binding *bindings;
     size_t binding_count;

@@ -74,11 +74,11 @@ static bool stays_home(const strip *s, int asker)
 static shardplan_dtype wire_type(const strip *s, const sp_list_header *list)
 {
     const sp_table *table = s->table->table;
-    const shardplan_dtype callers = s->pooling->outputs->matrices[s->feature].dtype;
+    const shardplan_dtype callers = s->pooling->outputs->matrices[s->layout->job].dtype;
     if (s->pooling->cargo == SP_WIDEST)
         return SHARDPLAN_FP32;
     if (s->pooling->cargo != SP_BAGS) {
-        const bool is_scaled = table->pooling == SHARDPLAN_POOL_MEAN && !list->is_whole;
+        const bool is_scaled = s->layout->pooling == SHARDPLAN_POOL_MEAN && !list->is_whole;
         return is_scaled || !sp_table_trains(table) ? SHARDPLAN_FP32 : callers;
     }
     /* Rounding parts of a maximum could tie them. */
@@ -128,7 +128,7 @@ static void bind_to_output(const strip *s, sp_bag_matrix *matrix)
     if (s->is_max && step->training && sp_table_trains(s->table->table))
         matrix->winners = SP_TAKE(&step->scratch, uint32_t, (size_t)s->job->bags * s->width);
     outputs->bindings[outputs->binding_count++] =
-        (sp_output_binding){matrix, s->feature, s->table->column_cuts[s->column]};
+        (sp_output_binding){matrix, s->layout->job, s->table->column_cuts[s->column]};
 }
 
 static void lay_out_combine(const strip *s)
@@ -137,7 +137,7 @@ static void lay_out_combine(const strip *s)
     const int self = s->step->rank;
     sp_merges *merges = &s->pooling->combines;
     sp_merge *merge = &merges->jobs[merges->count++];
-    *merge = (sp_merge){.scales = sp_owners_scale(s->table) ? NULL : job->scales,
+    *merge = (sp_merge){.scales = sp_owners_scale(s->layout) ? NULL : job->scales,
                         .offsets = job->unpooled || job->checked.one_per_bag ? NULL : job->offsets,
                         .picks = job->picks,
                         .bags = lacks_gradient(s) ? 0 : sp_output_rows(job),
@@ -236,11 +236,11 @@ static void lay_out_feature(sp_pooling *pooling, size_t f)
 {
     sp_context *step = pooling->step;
     const sp_table_layout *table = step->layout->features[f].table;
-    const bool is_max = table->table->pooling == SHARDPLAN_POOL_MAX;
+    const bool is_max = step->layout->features[f].pooling == SHARDPLAN_POOL_MAX;
     const bool trains = step->training && sp_table_trains(table->table);
     strip s = {.pooling = pooling,
                .step = step,
-               .job = &pooling->lists->inputs->features[f],
+               .job = sp_routed_job(pooling->lists->inputs, f),
                .feature = f,
                .layout = &step->layout->features[f],
                .table = table,
@@ -282,11 +282,12 @@ void sp_lay_out_pooling(sp_pooling *pooling)
     lay_out(pooling, SP_WIDEST);
 }
 
-/* Fits the jobs to the matrices that the caller has just given. */
+/* Fits the jobs to the matrices that the caller has just given, and to the stores as they are. */
 static void pack(sp_pooling *pooling, sp_cargo cargo)
 {
     sp_context *step = pooling->step;
-    if (step->layout->narrows || pooling->outputs->types || pooling->cargo != SP_WIDEST) {
+    if (step->layout->narrows || step->layout->has_stores || pooling->outputs->types ||
+        pooling->cargo != SP_WIDEST) {
         sp_empty_spans(&pooling->bags, step->plan->world_size);
         sp_empty_spans(&pooling->relayed_bags, step->plan->world_size);
         step->scratch = pooling->winners;

@@ -24,13 +24,13 @@ static void add_renorm(sp_row_updates *renorms, const sp_lists *lists,
                        const sp_table_layout *layout, const sp_local_cell *cell)
 {
     const sp_table *table = layout->table;
-    renorms->jobs[renorms->count++] =
-        (sp_row_update){.cell = cell->cell,
-                        .action = SP_RENORM,
+    sp_add_row_update(
+        renorms, layout, cell,
+        (sp_row_update){.action = SP_RENORM,
                         .first_lookup = (uint32_t)renorms->lookup_count,
                         .lookups = (uint32_t)table->feature_count * (uint32_t)layout->senders,
                         .max_norm = (float)table->max_norm,
-                        .norm_type = (float)table->norm_type};
+                        .norm_type = (float)table->norm_type});
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         for (int i = 0; i < layout->senders; i++)
             sp_set_lookup(&renorms->lookups[renorms->lookup_count++], lists, f, cell,

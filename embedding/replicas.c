@@ -26,29 +26,47 @@ static sp_span piece_of(const sp_replicas *replicas, int rank)
                      (size_t)quads.size * 4 * sizeof(float)};
 }
 
-void sp_lay_out_replicas(sp_replicas *replicas)
+void sp_measure_replicas(sp_replicas *replicas)
 {
-    sp_row_update *first = replicas->rows->jobs, *end = first + replicas->rows->count;
-    sp_context *step = replicas->step;
+    const sp_row_updates *rows = replicas->rows;
     replicas->values = replicas->row_count = 0;
-    for (const sp_row_update *update = first; update < end; update++) {
-        if (update->action == SP_ACCUMULATE) {
-            replicas->values += gradient_values(&update->cell);
-            replicas->row_count += update->cell.rows;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (rows->jobs[i].action == SP_ACCUMULATE) {
+            replicas->values += gradient_values(rows->cells[i]);
+            replicas->row_count += rows->cells[i]->rows;
         }
     }
-    step->copied_bytes = piece_of(replicas, 0).bytes * (size_t)(step->plan->world_size - 1);
+}
+
+shardplan_status sp_place_replicas(sp_replicas *replicas, shardplan_error **error)
+{
+    const sp_row_updates *rows = replicas->rows;
+    shardplan_runtime *runtime = replicas->step->runtime;
     if (replicas->values == 0)
-        return;
-    replicas->gradients = SP_TAKE(&step->scratch, float, replicas->values);
-    replicas->inbox = (float *)SP_TAKE(&step->scratch, char, step->copied_bytes);
-    float *next = replicas->gradients;
-    for (sp_row_update *update = first; next && update < end; update++) {
-        if (update->action != SP_ACCUMULATE)
+        return SHARDPLAN_OK;
+    sp_measure_replicas(replicas);
+    const size_t inbox = piece_of(replicas, 0).bytes * (size_t)(runtime->plan->world_size - 1);
+    const shardplan_status status = sp_buffer_reserve(
+        &runtime->budget, &replicas->buffer, (int64_t)(replicas->values * sizeof(float) + inbox),
+        "the gradients of replicated tables", error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    float *next = replicas->gradients = replicas->buffer.data;
+    for (size_t i = 0; i < rows->count; i++) {
+        if (rows->jobs[i].action != SP_ACCUMULATE)
             continue;
-        update->dense = next;
-        next += gradient_values(&update->cell);
+        rows->jobs[i].dense = next;
+        next += gradient_values(rows->cells[i]);
     }
+    replicas->inbox = next;
+    return runtime->transport->ops->reserve(runtime->transport, inbox, inbox, error);
+}
+
+void sp_replicas_release(sp_replicas *replicas)
+{
+    if (replicas->step)
+        sp_buffer_release(&replicas->step->runtime->budget, &replicas->buffer);
+    replicas->gradients = NULL;
 }
 
 void sp_clear_replica_gradients(const sp_replicas *replicas)
@@ -62,7 +80,8 @@ static shardplan_status exchange(sp_context *step, const sp_span *send, const sp
                                  shardplan_error **error)
 {
     sp_count_sent(step, SP_STAGE_ALL_REDUCE, send);
-    return sp_exchanges_copy(&step->exchanges, step->queue, send, receive, error);
+    return sp_exchanges_copy(&step->exchanges, step->runtime->transport, step->queue, send, receive,
+                             error);
 }
 
 static shardplan_status all_reduce(const sp_replicas *replicas, shardplan_error **error)
@@ -101,12 +120,12 @@ shardplan_status sp_update_replicas(const sp_replicas *replicas, float *square_s
         const sp_row_update *update = &replicas->rows->jobs[i];
         if (update->action != SP_ACCUMULATE)
             continue;
-        replicas->jobs[count++] = (sp_dense_update){.cell = update->cell,
+        replicas->jobs[count++] = (sp_dense_update){.cell = *replicas->rows->cells[i],
                                                     .rule = update->rule,
                                                     .gradient = update->dense,
                                                     .has_marks = true,
                                                     .square_sums = square_sums};
-        square_sums = square_sums ? square_sums + update->cell.rows : NULL;
+        square_sums = square_sums ? square_sums + replicas->rows->cells[i]->rows : NULL;
     }
     replicas->step->ops->update_dense(replicas->step->queue, replicas->jobs, count);
     sp_end_stage(replicas->step, SP_STAGE_ALL_REDUCE);

@@ -10,6 +10,7 @@ typedef struct {
     sp_context *step;
     const sp_row_updates *rows; /* its jobs that accumulate are for these tables */
     sp_dense_update *jobs;
+    sp_buffer buffer; /* its own, as a dynamic table grows after the route */
     float *gradients, *inbox;
     size_t values, row_count;
     sp_span *spans;       /* [2 * ranks] */
@@ -17,7 +18,10 @@ typedef struct {
 } sp_replicas;
 
 void sp_replicas_init(sp_replicas *replicas, const sp_row_updates *rows, sp_arena *host);
-void sp_lay_out_replicas(sp_replicas *replicas);
+void sp_measure_replicas(sp_replicas *replicas);
+/* For the rows as they are now. */
+shardplan_status sp_place_replicas(sp_replicas *replicas, shardplan_error **error);
+void sp_replicas_release(sp_replicas *replicas);
 void sp_clear_replica_gradients(const sp_replicas *replicas);
 /* With `square_sums` it changes nothing, and writes there each row's sum of squares. */
 shardplan_status sp_update_replicas(const sp_replicas *replicas, float *square_sums,

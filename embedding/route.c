@@ -9,6 +9,8 @@ static void lay_out(sp_context *context)
 {
     shardplan_step *step = (shardplan_step *)context;
     sp_lay_out_lists(&step->lists);
+    sp_lay_out_slots(&step->slots);
+    sp_lay_out_distinct(&step->distinct);
     sp_lay_out_pooling(&step->pooling);
     if (context->layout->renorms)
         sp_lay_out_renorm(&step->renorms, &step->lists);
@@ -32,34 +34,42 @@ static void prepare(shardplan_step *step, shardplan_error **error)
 {
     sp_context *context = &step->context;
     choose_tables_to_update(step);
-    if (sp_context_place(context, lay_out, error) != SHARDPLAN_OK)
+    if (sp_context_place(context, lay_out, error) != SHARDPLAN_OK ||
+        sp_place_replicas(&step->update.replicas, error) != SHARDPLAN_OK)
         return;
     const size_t bucketize = context->ops->bucketize_workspace(
-        context->runtime->device, step->inputs.features, context->plan->feature_count);
+        context->runtime->device, step->inputs.features, context->layout->jobs);
     const size_t pool =
         context->ops->pool_workspace(step->pooling.lookups, context->layout->lookups);
     const size_t renorm = sp_row_update_workspace(&step->renorms, error);
     const size_t update = sp_row_update_workspace(&step->update.rows, error);
+    const size_t distinct = sp_distinct_workspace(&step->distinct, error);
+    const size_t bytes = SP_MAX(SP_MAX(bucketize, pool), SP_MAX(renorm, update));
     if (!*error)
-        (void)sp_reserve_workspace(context, SP_MAX(SP_MAX(bucketize, pool), SP_MAX(renorm, update)),
-                                   error);
+        (void)sp_reserve_workspace(context, SP_MAX(bytes, distinct), error);
 }
 
-static shardplan_status route(shardplan_step *step, const shardplan_inputs *inputs, bool training,
-                              shardplan_error *local, shardplan_error **error)
+static shardplan_status route(shardplan_step *step, const shardplan_inputs *inputs,
+                              const shardplan_call *call, shardplan_error *local,
+                              shardplan_error **error)
 {
     sp_context *context = &step->context;
-    sp_intent intent = {.call = "shardplan_route",
-                        .mismatch = "they must agree on training, and on which features are absent",
-                        .send = step->lists.header_buffer.outgoing,
-                        .receive = step->lists.header_buffer.incoming};
+    sp_intent intent = {
+        .call = "shardplan_route",
+        .mismatch = "they must agree on training and no_wait, and on which features are absent",
+        .send = step->lists.header_buffer.outgoing,
+        .receive = step->lists.header_buffer.incoming};
     step->routed = step->awaits_backward = step->is_being_read = false;
-    context->training = training && context->layout->trains;
+    context->training = call->training && context->layout->trains;
+    context->no_wait = call->no_wait;
     memset(context->stages, 0, sizeof context->stages);
+    if (!local)
+        sp_take_late_fault(&step->inputs, &local);
     if (!local)
         sp_check_inputs(&step->inputs, inputs, &local);
     sp_end_stage(context, SP_STAGE_CHECK);
-    intent.detail = sp_hash(training, step->inputs.is_absent, context->plan->feature_count);
+    intent.detail = sp_hash(call->training + 2U * call->no_wait, step->inputs.is_absent,
+                            context->plan->feature_count);
     if (!local)
         sp_post_headers(&step->lists);
     shardplan_status status = sp_step_agree(step, intent, local, error);
@@ -76,9 +86,10 @@ static shardplan_status route(shardplan_step *step, const shardplan_inputs *inpu
     intent.send = intent.receive = NULL;
     status = sp_step_agree(step, intent, local, error);
     if (status == SHARDPLAN_OK)
-        status = sp_send(context, SP_STAGE_EXCHANGE_IDS, &step->lists.ids, SP_AGREED, error);
+        status = sp_send_lists(&step->lists, error);
     sp_end_stage(context, SP_STAGE_EXCHANGE_IDS);
     step->routed = status == SHARDPLAN_OK;
+    step->is_in_a_graph |= step->routed && context->queue->is_captured;
     return status;
 }
 
@@ -86,21 +97,22 @@ static void release_buffers(shardplan_step *step)
 {
     sp_context_release(&step->context);
     sp_inputs_release(&step->inputs);
+    sp_replicas_release(&step->update.replicas);
 }
 
 /* Buffers that an earlier batch made large may be all that stands in this one's way. Ranks agree on
  * a status, so they all try again or none does. */
 static shardplan_status route_in_any_room(shardplan_step *step, const shardplan_inputs *inputs,
-                                          bool training, shardplan_error *local,
+                                          const shardplan_call *call, shardplan_error *local,
                                           shardplan_error **error)
 {
     shardplan_error *faults = NULL;
-    shardplan_status status = route(step, inputs, training, local, &faults);
+    shardplan_status status = route(step, inputs, call, local, &faults);
     if (status == SHARDPLAN_OUT_OF_MEMORY && step->has_old_buffers) {
         release_buffers(step);
         shardplan_error_destroy(faults);
         faults = NULL;
-        status = route(step, inputs, training, NULL, &faults);
+        status = route(step, inputs, call, NULL, &faults);
     }
     step->has_old_buffers = status != SHARDPLAN_OUT_OF_MEMORY;
     if (status == SHARDPLAN_OUT_OF_MEMORY)
@@ -117,6 +129,6 @@ shardplan_status shardplan_route(shardplan_step *step, const shardplan_inputs *i
     const shardplan_status status = sp_step_begin(step, __func__, call, &options, &local, error);
     if (status != SHARDPLAN_OK)
         return status;
-    return sp_context_end(&step->context,
-                          route_in_any_room(step, inputs, options.training, local, error), error);
+    return sp_context_end(&step->context, route_in_any_room(step, inputs, &options, local, error),
+                          error);
 }

@@ -16,11 +16,22 @@ void sp_row_updates_init(sp_row_updates *updates, sp_context *step, sp_arena *ho
     }
     updates->step = step;
     updates->jobs = SP_TAKE(host, sp_row_update, cells);
+    updates->cells = SP_TAKE(host, const sp_cell *, cells);
     updates->sends.jobs = SP_TAKE(host, sp_copy, row_sums);
     updates->sums.jobs = SP_TAKE(host, sp_reduction, row_sums ? cells : 0);
     updates->sums.arrays = SP_TAKE(host, const float *, row_sums);
     updates->band_bytes = SP_TAKE(host, size_t, row_sums ? most_bands : 0);
     sp_exchanges_add(&step->exchanges, host, &updates->row_sums, 16);
+}
+
+void sp_add_row_update(sp_row_updates *updates, const sp_table_layout *table,
+                       const sp_local_cell *cell, sp_row_update job)
+{
+    job.cell = cell->cell;
+    if (sp_is_dynamic(table->table))
+        job.cell.rows = (uint32_t)SP_MIN(table->table->rows + 1, SP_MAX_IDS);
+    updates->cells[updates->count] = &cell->cell;
+    updates->jobs[updates->count++] = job;
 }
 
 size_t sp_listed_ids(const sp_row_updates *updates, const sp_row_update *update)
@@ -40,7 +51,7 @@ void sp_lay_out_row_sums(sp_row_updates *updates, const sp_table_layout *table, 
         const sp_local_cell *cell = &table->cells[i];
         const sp_rank_set *peers = &table->receivers[cell->band];
         const size_t ids = sp_listed_ids(updates, &jobs[i]);
-        const size_t count = SP_MIN(ids, cell->cell.rows), bytes = count * sizeof(float);
+        const size_t count = SP_MIN(ids, jobs[i].cell.rows), bytes = count * sizeof(float);
         band_bytes[cell->held_band] = bytes;
         jobs[i].row_sums = SP_TAKE(&updates->step->scratch, float, SP_MAX(count, 1));
         for (int peer = 0; peer < peers->count; peer++)
@@ -89,6 +100,16 @@ size_t sp_row_update_workspace(const sp_row_updates *updates, shardplan_error **
     return 0;
 }
 
+static void follow_stores(const sp_row_updates *updates)
+{
+    for (size_t j = 0; j < updates->count; j++) {
+        sp_row_update *job = &updates->jobs[j];
+        job->cell = *updates->cells[j];
+        for (uint32_t i = 0; i < job->lookups; i++)
+            updates->lookups[job->first_lookup + i].cell = job->cell;
+    }
+}
+
 shardplan_status sp_run_row_updates(const sp_row_updates *updates, sp_stage stage,
                                     shardplan_error **error)
 {
@@ -98,6 +119,8 @@ shardplan_status sp_run_row_updates(const sp_row_updates *updates, sp_stage stag
     shardplan_status status = SHARDPLAN_OK;
     if (updates->count == 0)
         return status;
+    if (step->layout->has_stores)
+        follow_stores(updates);
     ops->update_rows(step->queue, updates->jobs, updates->count, updates->lookups,
                      updates->lookup_count, false);
     if (sums->count > 0) {

@@ -11,7 +11,8 @@
 typedef struct {
     sp_context *step;
     sp_row_update *jobs;
-    sp_lookup *lookups; /* the caller's */
+    const sp_cell **cells; /* beside the jobs: the layout's, which a dynamic table changes */
+    sp_lookup *lookups;    /* the caller's */
     size_t count, lookup_count;
     sp_copies sends;
     sp_reductions sums;
@@ -23,6 +24,9 @@ typedef struct {
 void sp_row_updates_init(sp_row_updates *updates, sp_context *step, sp_arena *host,
                          bool (*takes_part)(const sp_table *table));
 void sp_clear_row_updates(sp_row_updates *updates);
+/* Until it runs, the job of a dynamic cell has as many rows as that may get. */
+void sp_add_row_update(sp_row_updates *updates, const sp_table_layout *table,
+                       const sp_local_cell *cell, sp_row_update job);
 size_t sp_listed_ids(const sp_row_updates *updates, const sp_row_update *update);
 /* For the last jobs, one for each of the table's cells. */
 void sp_lay_out_row_sums(sp_row_updates *updates, const sp_table_layout *table, bool is_max);

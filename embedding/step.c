@@ -4,14 +4,19 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 
+#include <string.h>
+
 static void init(sp_context *context, sp_arena *host)
 {
     shardplan_step *step = (shardplan_step *)context;
     sp_inputs_init(&step->inputs, context, host);
     sp_outputs_init(&step->outputs, &step->inputs, host);
     sp_lists_init(&step->lists, &step->inputs, host);
+    sp_slots_init(&step->slots, &step->lists, host);
+    sp_admission_init(&step->admission, &step->slots, host);
     sp_renorm_init(&step->renorms, context, host);
     sp_pooling_init(&step->pooling, &step->lists, &step->outputs, host);
+    sp_distinct_init(&step->distinct, &step->outputs, host);
     sp_weight_gradients_init(&step->weight_gradients, &step->pooling, host);
     sp_update_init(&step->update, context, host);
 }
@@ -45,6 +50,7 @@ void shardplan_step_destroy(shardplan_step *step)
         return;
     sp_context_close(&step->context);
     sp_inputs_release(&step->inputs);
+    sp_replicas_release(&step->update.replicas);
     sp_runtime_drop_handle(step->context.runtime, step->number);
     free(step);
 }
@@ -56,6 +62,42 @@ int64_t shardplan_step_output_rows(const shardplan_step *step, size_t feature)
     return sp_output_rows(&step->inputs.features[feature]);
 }
 
+static const char *obstacle_to_capture(const shardplan_step *step, const char *name,
+                                       const shardplan_call *call)
+{
+    const bool routes = strcmp(name, "shardplan_route") == 0;
+    if (call->timing || call->deferred)
+        return "call.timing and call.deferred must be unset";
+    if (routes ? !call->no_wait : !step->is_in_a_graph)
+        return "a graph starts with a route that has call.no_wait";
+    if (routes && (!step->routed || !step->is_settled || step->is_in_a_graph))
+        return "a step is captured once: first run it on a batch of this size, and call "
+               "shardplan_step_wait";
+    for (size_t t = 0; call->training && t < step->context.plan->table_count; t++) {
+        const shardplan_optimizer *optimizer = &step->context.plan->tables[t].optimizer;
+        if (sp_optimizer_kinds[optimizer->type].needs_step_count || optimizer->stochastic_rounding)
+            return "Adam and stochastic rounding go by the step count, which a replay does not "
+                   "advance";
+    }
+    return NULL;
+}
+
+static void check_capture(shardplan_step *step, const char *name, const shardplan_call *call,
+                          shardplan_error **error)
+{
+    const bool is_captured = step->context.queue->is_captured;
+    const char *obstacle = is_captured ? obstacle_to_capture(step, name, call) : NULL;
+    if (obstacle)
+        sp_add_fault(error, SHARDPLAN_INVALID, "%s cannot be captured in a graph: %s", name,
+                     obstacle);
+    else if (!is_captured && step->is_in_a_graph)
+        sp_add_fault(error, SHARDPLAN_INVALID,
+                     "%s: the step was captured in a graph, which uses its "
+                     "buffers; create another step for calls outside the graph",
+                     name);
+    step->is_settled &= is_captured;
+}
+
 shardplan_status sp_step_begin(shardplan_step *step, const char *name, const shardplan_call *theirs,
                                shardplan_call *call, shardplan_error **local,
                                shardplan_error **error)
@@ -65,7 +107,9 @@ shardplan_status sp_step_begin(shardplan_step *step, const char *name, const sha
     (void)sp_runtime_check(step->context.runtime, name, local);
     (void)sp_read_sized(call, sizeof *call, theirs, "shardplan_call", local);
     step->context.ops->begin(step->context.queue, call->stream);
-    sp_start_timing(&step->context, call->timing);
+    if (!*local && strcmp(name, "shardplan_step_wait") != 0)
+        check_capture(step, name, call, local);
+    sp_start_timing(&step->context, call->timing && !*local);
     return SHARDPLAN_OK;
 }
 
@@ -75,6 +119,25 @@ shardplan_status sp_step_agree(shardplan_step *step, sp_intent intent, shardplan
     intent.object = step->number;
     return sp_comm_agree(step->context.runtime->comm, &intent, shardplan_error_status(local), local,
                          error);
+}
+
+shardplan_status shardplan_step_wait(shardplan_step *step, const shardplan_call *call,
+                                     shardplan_error **error)
+{
+    shardplan_call options;
+    shardplan_error *local = NULL;
+    const shardplan_status status = sp_step_begin(step, __func__, call, &options, &local, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    sp_context *context = &step->context;
+    if (context->queue->is_captured)
+        sp_add_fault(&local, SHARDPLAN_INVALID, "%s cannot be captured in a graph", __func__);
+    if (!local && context->ops->drain(context->queue, &local) == SHARDPLAN_OK) {
+        step->is_settled = true;
+        sp_take_late_fault(&step->inputs, &local);
+    }
+    return sp_context_end(context, sp_step_agree(step, (sp_intent){.call = __func__}, local, error),
+                          error);
 }
 
 size_t shardplan_step_stage_count(const shardplan_step *step)

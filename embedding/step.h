@@ -1,12 +1,16 @@
 /* The inside of a step.
  *
- *   route      check, exchange counts, lay out every later message, bucketize, exchange ids
- *   forward    renorm, pool, [exchange, sum within the host,] exchange partial bags, combine
- *   backward   spread, exchange, [spread within the host, exchange,] weight gradients,
- *              update or keep */
+ *   route      check, [find distinct ids,] exchange counts, lay out every later message, bucketize,
+ *              exchange ids
+ *   forward    [find or make rows,] renorm, pool, [exchange, sum within the host,] exchange partial
+ *              bags, combine, [pool distinct rows]
+ *   backward   [sum for distinct rows,] spread, exchange, [spread within the host, exchange,]
+ * weight gradients, update or keep */
 #ifndef SP_EMBEDDING_STEP_H
 #define SP_EMBEDDING_STEP_H
 
+#include "embedding/admission.h"
+#include "embedding/distinct.h"
 #include "embedding/renorm.h"
 #include "embedding/update.h"
 #include "embedding/weight_gradients.h"
@@ -16,8 +20,11 @@ struct shardplan_step {
     sp_inputs inputs;
     sp_outputs outputs;
     sp_lists lists;
+    sp_slots slots;
+    sp_admission admission;
     sp_row_updates renorms;
     sp_pooling pooling;
+    sp_distinct distinct;
     sp_weight_gradients weight_gradients;
     sp_update update;
 
@@ -26,6 +33,8 @@ struct shardplan_step {
     bool routed, awaits_backward;
     bool is_being_read;   /* by neighbours, perhaps: the ranks last agreed within its forward */
     bool has_old_buffers; /* sized for an earlier batch */
+    bool is_settled;      /* no work of its own has been queued since shardplan_step_wait() */
+    bool is_in_a_graph;   /* which uses its buffers and its kernels' arguments */
 };
 
 /* Starts a public call: reads `call` and opens the queue. A failure in *local still has to be

@@ -1,5 +1,7 @@
 #include "embedding/update.h"
 
+#include "runtime/store_order.h"
+
 void sp_update_init(sp_update *update, sp_context *step, sp_arena *host)
 {
     update->takes_part = SP_TAKE(host, bool, step->plan->table_count);
@@ -21,16 +23,18 @@ void sp_lay_out_update(sp_update *update, sp_lookup *lookups, size_t backwards)
         if (!update->takes_part[t])
             continue;
         for (uint32_t i = 0; i < table->cell_count; i++)
-            rows->jobs[rows->count++] = (sp_row_update){
-                .cell = table->cells[i].cell,
-                .action = table->replicated ? SP_ACCUMULATE : SP_APPLY_RULE,
-                .first_lookup = (uint32_t)(backwards * table->first_lookup + i * per_cell),
-                .lookups = (uint32_t)per_cell,
-                .rule = {.type = optimizer}};
+            sp_add_row_update(
+                rows, table, &table->cells[i],
+                (sp_row_update){.action = table->replicated ? SP_ACCUMULATE : SP_APPLY_RULE,
+                                .first_lookup =
+                                    (uint32_t)(backwards * table->first_lookup + i * per_cell),
+                                .lookups = (uint32_t)per_cell,
+                                .rule = {.type = optimizer},
+                                .has_marks = table->replicated});
         if (table->columns > 1 && sp_optimizer_kinds[optimizer].needs_whole_rows)
             sp_lay_out_row_sums(rows, table, false);
     }
-    sp_lay_out_replicas(&update->replicas);
+    sp_measure_replicas(&update->replicas);
 }
 
 static void set_rules(sp_update *update, double gradient_scale)
@@ -45,6 +49,8 @@ static void set_rules(sp_update *update, double gradient_scale)
             job->rule = sp_next_rule(runtime, t, gradient_scale);
             job->rule.first_row = table->row_cuts[table->cells[i].band];
             job->rule.first_column = table->column_cuts[table->cells[i].column];
+            job->rule.entries =
+                table->stores ? table->stores[table->cells[i].held_band].map.entries : NULL;
         }
         sp_count_update(runtime, t);
     }
@@ -54,6 +60,14 @@ shardplan_status sp_run_update(sp_update *update, double gradient_scale, shardpl
 {
     set_rules(update, gradient_scale);
     sp_clear_replica_gradients(&update->replicas);
-    const shardplan_status status = sp_run_row_updates(&update->rows, SP_STAGE_UPDATE, error);
-    return status == SHARDPLAN_OK ? sp_update_replicas(&update->replicas, NULL, error) : status;
+    shardplan_status status = sp_run_row_updates(&update->rows, SP_STAGE_UPDATE, error);
+    if (status == SHARDPLAN_OK)
+        status = sp_update_replicas(&update->replicas, NULL, error);
+    const sp_context *step = update->rows.step;
+    for (size_t i = 0; status == SHARDPLAN_OK && i < step->runtime->store_count; i++) {
+        sp_store *store = &step->runtime->stores[i];
+        if (update->takes_part[store->table] && store->layout->table->expire_after > 0)
+            sp_expire_rows(store, step->queue);
+    }
+    return status;
 }

@@ -36,7 +36,7 @@ static void lay_out_sum(sp_weight_gradients *stage, size_t f)
     const sp_lists *lists = stage->pooling->lists;
     const sp_feature_layout *feature = &lists->step->layout->features[f];
     const sp_table_layout *table = feature->table;
-    const sp_feature_job *job = &lists->inputs->features[f];
+    const sp_feature_job *job = sp_routed_job(lists->inputs, f);
     sp_reductions *sums = &stage->sums;
     const size_t first = sums->array_count;
     sums->jobs[f] = (sp_reduction){0};
@@ -80,9 +80,10 @@ bool sp_ask_for_weight_gradients(sp_weight_gradients *stage, uint64_t forward_at
         const size_t t = step->plan->feature_tables[f];
         float *out = job->weights ? stage->pooling->outputs->matrices[f].weights_grad : NULL;
         sums->jobs[f].out = out ? out + job->checked.first : NULL;
-        sums->jobs[f].count = out ? job->checked.count : 0;
+        const uint32_t count = out ? job->checked.count : 0;
+        sums->jobs[f].count = step->layout->features[f].distinct ? 0 : count;
         wanted |= sums->jobs[f].count > 0;
-        if (sums->jobs[f].count > 0 && step->runtime->states[t].changed_at > forward_at)
+        if (count > 0 && step->runtime->states[t].changed_at > forward_at)
             SP_FEATURE_FAULT(step, f, error,
                              "its weights_grad needs the rows of table \"%s\", but an update or a "
                              "load has changed them since the forward; with several steps in "

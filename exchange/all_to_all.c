@@ -50,10 +50,10 @@ static void take_spans(sp_exchanges *all, sp_all_to_all *buffer, sp_arena *memor
     }
 }
 
-shardplan_status sp_exchanges_reserve(sp_exchanges *all, sp_arena *memory, size_t other_bytes,
-                                      sp_budget *budget, shardplan_error **error)
+shardplan_status sp_exchanges_reserve(sp_exchanges *all, sp_arena *memory, sp_budget *budget,
+                                      shardplan_error **error)
 {
-    size_t largest = other_bytes;
+    size_t largest = 0;
     sp_window_measure(&all->window);
     for (sp_all_to_all *buffer = all->first; buffer; buffer = buffer->next) {
         largest = SP_MAX(largest, sp_span_bytes(buffer->outgoing, 0, all->ranks, all->rank));
@@ -72,17 +72,19 @@ void sp_exchanges_place(sp_exchanges *all, sp_arena *memory)
         take_spans(all, buffer, memory, true);
 }
 
-shardplan_status sp_exchanges_copy(sp_exchanges *all, sp_queue *queue, const sp_span *send,
-                                   const sp_span *receive, shardplan_error **error)
+shardplan_status sp_exchanges_copy(const sp_exchanges *all, sp_transport *transport,
+                                   sp_queue *queue, const sp_span *send, const sp_span *receive,
+                                   shardplan_error **error)
 {
     if (sp_span_bytes(send, 0, all->ranks, all->rank) == 0 &&
         sp_span_bytes(receive, 0, all->ranks, all->rank) == 0)
         return SHARDPLAN_OK;
-    return all->transport->ops->all_to_all(all->transport, queue, send, receive, error);
+    return transport->ops->all_to_all(transport, queue, send, receive, error);
 }
 
-shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_span *send,
-                                  const sp_span *receive, shardplan_error **error)
+shardplan_status sp_exchanges_run(sp_exchanges *all, sp_transport *transport, sp_queue *queue,
+                                  const sp_span *send, const sp_span *receive,
+                                  shardplan_error **error)
 {
     sp_span *copied_out = all->copied, *copied_in = copied_out + all->ranks;
     for (int rank = 0; rank < all->ranks; rank++) {
@@ -90,5 +92,5 @@ shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_s
         copied_out[rank] = shared ? (sp_span){0} : send[rank];
         copied_in[rank] = shared ? (sp_span){0} : receive[rank];
     }
-    return sp_exchanges_copy(all, queue, copied_out, copied_in, error);
+    return sp_exchanges_copy(all, transport, queue, copied_out, copied_in, error);
 }

@@ -33,19 +33,21 @@ void sp_exchanges_release(sp_exchanges *all, sp_budget *budget);
 
 void sp_exchanges_measure(sp_exchanges *all);
 /* Makes room for the measured segments in the transport, and counts in `memory` those that need
- * room there. Other exchanges may have up to `other_bytes`. Collective, but a failure is not. */
-shardplan_status sp_exchanges_reserve(sp_exchanges *all, sp_arena *memory, size_t other_bytes,
-                                      sp_budget *budget, shardplan_error **error);
+ * room there. Collective, but a failure is not. */
+shardplan_status sp_exchanges_reserve(sp_exchanges *all, sp_arena *memory, sp_budget *budget,
+                                      shardplan_error **error);
 void sp_exchanges_place(sp_exchanges *all, sp_arena *memory);
 
 /* Moves the two sides of a buffer, in either direction, but for what lies in the window: that must
  * be handed over. They may not be written again before the ranks next agree, which each does only
  * once it is done with reading. */
-shardplan_status sp_exchanges_run(sp_exchanges *all, sp_queue *queue, const sp_span *send,
-                                  const sp_span *receive, shardplan_error **error);
+shardplan_status sp_exchanges_run(sp_exchanges *all, sp_transport *transport, sp_queue *queue,
+                                  const sp_span *send, const sp_span *receive,
+                                  shardplan_error **error);
 /* Moves spans of any other device memory. */
-shardplan_status sp_exchanges_copy(sp_exchanges *all, sp_queue *queue, const sp_span *send,
-                                   const sp_span *receive, shardplan_error **error);
+shardplan_status sp_exchanges_copy(const sp_exchanges *all, sp_transport *transport,
+                                   sp_queue *queue, const sp_span *send, const sp_span *receive,
+                                   shardplan_error **error);
 
 /* Lets the segments be listed anew, within the room that they have. */
 static inline void sp_empty_spans(sp_all_to_all *buffer, int ranks)

@@ -2,6 +2,8 @@
 
 #include "base/arithmetic.h"
 
+#include <string.h>
+
 shardplan_status sp_comm_all_gather(shardplan_comm *comm, const void *mine, void *all, size_t bytes,
                                     shardplan_error **error)
 {
@@ -36,6 +38,22 @@ shardplan_status sp_comm_maximum(shardplan_comm *comm, uint64_t *value, shardpla
     for (int rank = 0; all && rank < shardplan_comm_size(comm); rank++)
         *value = SP_MAX(*value, all[rank]);
     return all ? SHARDPLAN_OK : SHARDPLAN_TRANSPORT_ERROR;
+}
+
+shardplan_status sp_comm_add(shardplan_comm *comm, uint64_t *sums, size_t count,
+                             shardplan_error **error)
+{
+    const size_t most = SP_GATHERED_BYTES / sizeof *sums;
+    for (size_t done = 0; shardplan_comm_size(comm) > 1 && done < count; done += most) {
+        const size_t run = SP_MIN(most, count - done);
+        const uint64_t *all = sp_comm_gather(comm, sums + done, run * sizeof *sums, error);
+        if (!all)
+            return SHARDPLAN_TRANSPORT_ERROR;
+        memset(sums + done, 0, run * sizeof *sums);
+        for (size_t i = 0; i < run * (size_t)shardplan_comm_size(comm); i++)
+            sums[done + i % run] += all[i];
+    }
+    return SHARDPLAN_OK;
 }
 
 static void fold(float *restrict result, const float *restrict term, size_t count, sp_reduce_op op)

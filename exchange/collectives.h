@@ -28,4 +28,8 @@ shardplan_status sp_comm_split(shardplan_comm *comm, int color, int rank, shardp
 /* From now on, ranks that can share memory exchange through that. Once, on a link's first group. */
 shardplan_status sp_comm_share_memory(shardplan_comm *comm, shardplan_error **error);
 
+/* Replaces each sum with that of all ranks. */
+shardplan_status sp_comm_add(shardplan_comm *comm, uint64_t *sums, size_t count,
+                             shardplan_error **error);
+
 #endif

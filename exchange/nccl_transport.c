@@ -241,7 +241,7 @@ shardplan_status sp_nccl_create(sp_device *device, sp_nccl_group *group, sp_tran
     nccl_transport *nccl = SP_NEW(nccl_transport, 1);
     if (!nccl)
         return sp_out_of_memory(error, "a transport");
-    nccl->base = (sp_transport){.ops = &ops, .name = "nccl"};
+    nccl->base = (sp_transport){.ops = &ops, .name = "nccl", .is_one_lane = true};
     nccl->gpu = (sp_gpu *)device;
     shardplan_status status = load(nccl, error);
     if (status == SHARDPLAN_OK && group->rank == 0)

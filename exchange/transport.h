@@ -29,6 +29,7 @@ struct sp_transport {
     /* NULL, or its ranks, where some of the `local_size` on this host share the device's memory. */
     shardplan_comm *shares_among;
     int local_size;
+    bool is_one_lane; /* an exchange waits for the earlier ones, also those of other queues */
 };
 
 /* The bytes of spans[first] to spans[first + count - 1], without those of rank `self`. */

@@ -21,6 +21,7 @@ typedef struct {
     void *stream;
     void *workspace; /* device memory, as large as the *_workspace function of the kernel asks */
     size_t workspace_bytes;
+    bool is_captured; /* set by begin: the stream's work goes into a graph, so nothing may wait */
 } sp_queue;
 
 /* Addresses that are known to be a device's own. Start from {0}. */
@@ -38,6 +39,11 @@ struct sp_device_ops {
     /* Aligned to 256 bytes, with any content; NULL on failure. free takes the same size. */
     void *(*alloc)(sp_device *device, size_t bytes);
     void (*free)(sp_device *device, void *memory, size_t bytes);
+    /* For memory of its own kind, which starts as NULL and is freed by a size of 0. It grows with
+     * its content, and once it is large, without a copy. `most_bytes` is the same each time. A
+     * failure gives NULL, and leaves the memory as it was. */
+    void *(*resize)(sp_queue *queue, void *memory, size_t bytes, size_t new_bytes,
+                    size_t most_bytes);
     /* For sp_foreign_memory(). A device with host memory needs none. */
     const char *(*foreign_memory)(sp_device *device, const void *address, sp_known_memory *known);
 
@@ -51,6 +57,8 @@ struct sp_device_ops {
     void (*begin)(sp_queue *queue, void *stream);
     shardplan_status (*end)(sp_queue *queue, shardplan_error **error);
     shardplan_status (*wait)(sp_queue *queue, shardplan_error **error);
+    /* Between begin and end: waits also for the caller's work on the stream. */
+    shardplan_status (*drain)(sp_queue *queue, shardplan_error **error);
     /* These follow the queue's work, and have ended when they return. */
     void (*upload)(sp_queue *queue, void *to, const void *host, size_t bytes);
     void (*download)(sp_queue *queue, void *host, const void *from, size_t bytes);
@@ -66,12 +74,32 @@ struct sp_device_ops {
     size_t (*check_workspace)(const sp_device *device, const sp_feature_job *jobs, size_t count);
     void (*check_ids)(sp_queue *queue, const sp_feature_job *jobs, size_t count,
                       sp_checked_ids *results, sp_band_count *counts, size_t band_count);
+    /* Only a device that works behind the host has these three. The first checks bags of a fixed
+     * length without cuts, and does not wait. The second, if the alarm is raised, makes the lists'
+     * ids name no row. The third gives, once, the first bad id that the device has reached. */
+    void (*check_ids_later)(sp_queue *queue, const sp_feature_job *jobs, size_t count,
+                            sp_alarm *alarm);
+    void (*erase_ids)(sp_queue *queue, const sp_list *lists, size_t count, const sp_alarm *alarm);
+    bool (*take_late_fault)(sp_queue *queue, size_t *job, sp_checked_ids *fault);
+
+    size_t (*dedupe_workspace)(const sp_device *device, const sp_dedupe *jobs, size_t count);
+    void (*dedupe)(sp_queue *queue, const sp_dedupe *jobs, size_t count);
     /* Fills each band's list, keeping the ids' order, and skipping a list without ids. The
      * workspace may have moved since the check. */
     size_t (*bucketize_workspace)(const sp_device *device, const sp_feature_job *jobs,
                                   size_t count);
     void (*bucketize)(sp_queue *queue, const sp_feature_job *jobs, size_t count,
                       const sp_list *lists, size_t band_count);
+
+    void (*find)(sp_queue *queue, const sp_find *jobs, size_t count);
+    void (*insert)(sp_queue *queue, const sp_insert *job);
+    /* Makes the slots vacant, and spoils their array. */
+    void (*vacate)(sp_queue *queue, const sp_map *map, uint32_t *slots, uint32_t count);
+    /* sp_split_into() each of the map's buckets from `first` on. */
+    void (*split)(sp_queue *queue, const sp_map *map, uint32_t first);
+    /* Packs the named rows of an array. `row_bytes` is even. */
+    void (*gather_rows)(sp_queue *queue, void *to, const void *from, size_t row_bytes,
+                        const uint32_t *rows, uint32_t count);
 
     /* Writes every bag's row of the matrix. */
     size_t (*pool_workspace)(const sp_lookup *lookups, size_t count);

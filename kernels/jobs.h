@@ -4,7 +4,8 @@
 #ifndef SP_KERNELS_JOBS_H
 #define SP_KERNELS_JOBS_H
 
-#include "base/common.h"
+#include "base/random.h"
+#include "kernels/map.h"
 
 #include <shardplan/types.h>
 
@@ -31,6 +32,7 @@ typedef struct {
 /* Checked bags of ids. */
 typedef struct {
     uint32_t *ids;       /* [count] */
+    uint64_t *keys;      /* [count], or NULL: what travels for a dynamic table, in place of ids */
     uint32_t *offsets;   /* [bags + 1], from 0 to count; NULL: one id per bag */
     float *weights;      /* [count], or NULL */
     uint32_t *positions; /* [count]: each id's position in its feature; NULL: its index here */
@@ -77,7 +79,15 @@ typedef struct {
     int64_t first_row, first_column;
     uint32_t padding; /* this row of the cell starts at 0 */
     float low, span;
+    /* Each NULL, or [cell.rows]: which rows to fill, and what stands for each one's number. */
+    const uint32_t *rows;
+    const uint64_t *keys;
 } sp_fill;
+
+SP_SHARED_INLINE uint64_t sp_fill_key(const sp_fill *job, uint64_t index)
+{
+    return sp_random_at(job->key, job->keys ? job->keys[index] : (uint64_t)job->first_row + index);
+}
 
 /* ---- Route: check_ids, then bucketize ---- */
 
@@ -121,7 +131,9 @@ typedef struct {
     sp_bag_form form;
     bool wide_ids, wide_bounds; /* int64_t, else int32_t */
 
-    int64_t rows, padding; /* padding: -1 for none */
+    int64_t rows, padding; /* padding: -1 for none; of raw ids, `rows` */
+    int64_t padding_id;    /* as the caller has it */
+    bool has_raw_ids;      /* then no id is bad */
     bool unpooled;         /* every id is a bag of its own, once the bounds are checked */
     /* Bucketized: band b has rows cuts[b] to cuts[b + 1], none is empty, and ids are sent less
      * cuts[b]. NULL: one list of all ids and bags, and bands is 1. */
@@ -144,6 +156,35 @@ typedef struct {
     sp_pick *picks;   /* [count] if bucketized */
     uint32_t *places; /* [count], or NULL: each bucketized id's index in its band's list */
 } sp_feature_job;
+
+/* For raw ids, their slot. Their padding has no row, and so goes with the last band. */
+SP_SHARED_INLINE int64_t sp_row_named(const sp_feature_job *job, int64_t id)
+{
+    if (!job->has_raw_ids)
+        return id;
+    return job->padding >= 0 && id == job->padding_id ? job->rows
+                                                      : sp_slot_of(sp_mix((uint64_t)id), job->rows);
+}
+
+/* What a check leaves on the device, where the host does not wait for it. */
+typedef struct {
+    float is_raised; /* 0 or 1; a float, so that ranks can reduce it */
+    uint64_t scratch;
+} sp_alarm;
+
+/* Lists each id once, in the order of their first places. */
+typedef struct {
+    const void *ids; /* [count] */
+    bool wide;
+    uint32_t count;
+    const uint32_t *skipped; /* NULL; or [count], where all but 0 leaves that id out */
+    int64_t *distinct;       /* [count] */
+    uint32_t *found;         /* how many those are; not written for a count of 0 */
+    /* NULL; or [count], which get each id's place in `distinct`, and SP_NONE for padding. */
+    uint32_t *indexes;
+    bool has_padding;
+    int64_t padding;
+} sp_dedupe;
 
 /* ---- Forward and backward ---- */
 
@@ -210,15 +251,21 @@ typedef struct {
      * sp_random_at(rounding_key, its row) and its column, both counted in the whole parameter. */
     uint64_t rounding_key;
     int64_t first_row, first_column;
+    const sp_entry *entries; /* of a dynamic table, whose keys stand for the rows' numbers */
 } sp_rule;
+
+SP_SHARED_INLINE uint64_t sp_row_rounding_key(const sp_rule *rule, size_t row)
+{
+    return sp_random_at(rule->rounding_key,
+                        rule->entries ? rule->entries[row].key : (uint64_t)rule->first_row + row);
+}
 
 typedef enum {
     /* Sums each row's gradient and applies the rule. An id's gradient is that of its bag, times
      * its weight, its bag's scale and its lookup's factor; for max, in the columns whose winner is
      * the id's position. */
     SP_APPLY_RULE,
-    /* Writes that sum, unscaled, to its row of `dense`, and 1 to the last column. Other rows stay.
-     */
+    /* Writes that sum, unscaled, to its row of `dense`, and 1 to any mark. Other rows stay. */
     SP_ACCUMULATE,
     /* Changes nothing, and leaves parts of the sum of the squares of those sums in square_sums. */
     SP_MEASURE,
@@ -234,8 +281,9 @@ typedef struct {
     uint32_t first_lookup, lookups;
     sp_rule rule;
     float max_norm, norm_type; /* norm_type may be INFINITY */
-    float *dense;              /* [rows][width + 1] */
-    float *square_sums;        /* [ids in the lookups / SP_MEASURED_IDS + 1], given as zeros */
+    float *dense;              /* [rows][width], or [rows][width + 1] with has_marks */
+    bool has_marks;
+    float *square_sums; /* [ids in the lookups / SP_MEASURED_IDS + 1], given as zeros */
     /* NULL, or [min(rows, ids in the lookups)] where the row has columns in other cells. The first
      * pass then changes nothing, and writes one number per named row: the sum of g^2, the sum of
      * |w|^norm_type, or the largest |w|. The second reads the whole row's from the same place. The

@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <strings.h>
 
 /* Zipf's shares, as whole draws. */
 #define ZIPF_DRAWS 0x1p40
@@ -103,14 +104,17 @@ static bool shrink_table(json_t *entry, int64_t rows, int64_t new_rows)
                   profile = sp_member(&node, "id_profile");
     sp_table read = {.rows = rows};
     sp_read_id_profile(&profile, &read);
-    const shrinking table = {rows, new_rows, read.id_profile != NULL};
+    const char *ids = json_string_value(json_object_get(entry, "ids"));
+    const bool are_raw = ids && strcasecmp(ids, shardplan_id_kind_name(SHARDPLAN_IDS_ROWS)) != 0;
+    const shrinking table = {rows, new_rows, read.id_profile && !are_raw};
     bool ok = !unreported.out_of_memory &&
               sp_set(entry, "num_embeddings", json_integer(new_rows)) &&
               shrink_row_sizes(entry, &table) &&
-              (!read.id_profile || shrink_id_profile(entry, &table, read.id_profile));
+              (!read.id_profile || (are_raw && read.id_profile->given.group_count == 0) ||
+               shrink_id_profile(entry, &table, read.id_profile));
     int64_t padding;
-    if (sp_json_whole(json_object_get(entry, "padding_idx"), &padding) && padding >= -rows &&
-        padding < rows)
+    if (!are_raw && sp_json_whole(json_object_get(entry, "padding_idx"), &padding) &&
+        padding >= -rows && padding < rows)
         ok &= sp_set(entry, "padding_idx",
                      json_integer(SP_MAX(-new_rows, SP_MIN(padding, new_rows - 1))));
     (void)json_object_del(entry, "shards");

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "runtime/layout.h"
 #include "runtime/shards.h"
+#include "runtime/store.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -94,8 +95,12 @@ static shardplan_status open_device(shardplan_runtime *runtime, shardplan_comm *
                                   .rank = runtime->rank,
                                   .limit = plan->memory_limits ? plan->memory_limits[runtime->rank]
                                                                : SP_TOO_LARGE};
-    return runtime->backend->connect(runtime->backend, runtime->comm, plan->local_size,
-                                     &runtime->transport, error);
+    sp_backend *backend = runtime->backend;
+    status = backend->connect(backend, runtime->comm, plan->local_size, &runtime->transport, error);
+    if (status == SHARDPLAN_OK && runtime->transport->is_one_lane && plan->table_count > 0)
+        return backend->connect(backend, runtime->comm, plan->local_size, &runtime->id_transport,
+                                error);
+    return status;
 }
 
 static shardplan_status create_shards(shardplan_runtime *runtime, shardplan_error **error)
@@ -114,6 +119,8 @@ static shardplan_status create_shards(shardplan_runtime *runtime, shardplan_erro
     status = sp_layout_create(runtime, &runtime->layout, &local);
     if (status == SHARDPLAN_OK)
         status = sp_shards_fill(runtime, &local);
+    if (status == SHARDPLAN_OK)
+        status = sp_stores_create(runtime, &local);
     return sp_comm_agree(runtime->comm, &intent, status, local, error);
 }
 
@@ -141,10 +148,13 @@ static void free_if_unused(shardplan_runtime *runtime)
         return;
     if (runtime->kept)
         runtime->destroy_kept(runtime->kept);
+    sp_stores_destroy(runtime);
     sp_layout_destroy(runtime, runtime->layout);
     sp_shards_destroy(runtime);
     if (runtime->queue)
         runtime->device->ops->queue_destroy(runtime->queue);
+    if (runtime->id_transport)
+        runtime->id_transport->ops->destroy(runtime->id_transport);
     if (runtime->transport)
         runtime->transport->ops->destroy(runtime->transport);
     if (runtime->backend)

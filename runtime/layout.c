@@ -4,19 +4,25 @@
 #include "base/arena.h"
 #include "runtime/shards.h"
 
+/* A dynamic table's ids travel whole. */
+static int64_t longest_band(const sp_table *table)
+{
+    return sp_is_dynamic(table) ? table->rows : SP_MAX_BAND_ROWS;
+}
+
 /* Counts the bands that are left once empty ones are dropped and long ones cut. */
-static uint32_t count_bands(const int64_t *cuts, int64_t bands)
+static uint32_t count_bands(const int64_t *cuts, int64_t bands, int64_t longest)
 {
     int64_t count = 0;
     for (int64_t band = 0; band < bands; band++)
-        count += sp_divide_up(cuts[band + 1] - cuts[band], SP_MAX_BAND_ROWS);
+        count += sp_divide_up(cuts[band + 1] - cuts[band], longest);
     return (uint32_t)count;
 }
 
-static void write_cuts(const int64_t *cuts, int64_t bands, int64_t *out)
+static void write_cuts(const int64_t *cuts, int64_t bands, int64_t longest, int64_t *out)
 {
     for (int64_t band = 0; band < bands; band++) {
-        for (int64_t start = cuts[band]; start < cuts[band + 1]; start += SP_MAX_BAND_ROWS)
+        for (int64_t start = cuts[band]; start < cuts[band + 1]; start += longest)
             *out++ = start;
     }
     *out = cuts[bands];
@@ -28,18 +34,19 @@ static void size_table(const shardplan_runtime *runtime, size_t index, sp_table_
     const sp_parameter_state *state = &runtime->states[index];
     const int ranks = runtime->plan->world_size;
     const bool replicated = table->grid.copies > 1;
-    const bool hears_all = !replicated || table->max_norm > 0;
-    *out =
-        (sp_table_layout){.table = table,
-                          .replicated = replicated,
-                          .bands = count_bands(table->grid.row_cuts, table->grid.row_bands),
-                          .columns = count_bands(table->grid.column_cuts, table->grid.column_bands),
-                          .first_asker = replicated ? runtime->rank : 0,
-                          .askers = replicated ? 1 : ranks,
-                          .first_sender = hears_all ? 0 : runtime->rank,
-                          .senders = hears_all ? ranks : 1};
+    const bool hears_all = !replicated || sp_copies_hear_all(table);
+    const int64_t longest = longest_band(table);
+    *out = (sp_table_layout){
+        .table = table,
+        .replicated = replicated,
+        .bands = count_bands(table->grid.row_cuts, table->grid.row_bands, longest),
+        .columns = count_bands(table->grid.column_cuts, table->grid.column_bands, table->columns),
+        .first_asker = replicated ? runtime->rank : 0,
+        .askers = replicated ? 1 : ranks,
+        .first_sender = hears_all ? 0 : runtime->rank,
+        .senders = hears_all ? ranks : 1};
     for (size_t s = state->first_shard; s < state->first_shard + state->shard_count; s++)
-        out->cell_count += (uint32_t)sp_divide_up(runtime->shards[s].rows.size, SP_MAX_BAND_ROWS);
+        out->cell_count += (uint32_t)sp_divide_up(runtime->shards[s].rows.size, longest);
 }
 
 /* Only the first receiver set's `ranks` is set, to the room for all of them. */
@@ -65,20 +72,21 @@ static void find_owners(const shardplan_runtime *runtime, size_t index, sp_table
     sp_local_cell *cell = out->cells;
     sp_owner *owner = out->owners;
     uint32_t band = 0, column = 0;
+    const int64_t longest = longest_band(out->table);
     for (int64_t i = 0; i < grid->row_bands * grid->column_bands; i++) {
         const sp_shard shard = sp_grid_shard(grid, i);
         const int rank = out->replicated ? runtime->rank : shard.rank;
         if (shard.rows.size == 0 || shard.columns.size == 0)
             continue;
-        for (int64_t first = 0; first < shard.rows.size; first += SP_MAX_BAND_ROWS) {
+        for (int64_t first = 0; first < shard.rows.size; first += longest) {
             const sp_range rows = {shard.rows.offset + first,
-                                   SP_MIN(SP_MAX_BAND_ROWS, shard.rows.size - first)};
+                                   SP_MIN(longest, shard.rows.size - first)};
             if (rank == runtime->rank)
                 *cell++ = (sp_local_cell){
                     .cell = sp_shard_cell(runtime, &runtime->shards[stored], first, rows.size),
                     .band = band,
                     .column = column,
-                    .padding = sp_row_within(out->table->padding_row, rows)};
+                    .padding = sp_row_within(sp_padding_row(out->table), rows)};
             (owner++)->rank = rank;
             if (++band == out->bands) {
                 band = 0;
@@ -161,15 +169,19 @@ static void lay_out_features(const shardplan_plan *plan, sp_layout *layout, sp_t
     const sp_cut cut = sp_cut_of(plan, &table->table->grid);
     const size_t first = table->table->first_feature, count = table->table->feature_count;
     for (size_t f = first; f < first + count; f++) {
-        const bool bucketized = sp_choose_route(plan, f, &cut) == SP_ROUTE_BUCKETIZED;
+        const sp_route route = sp_choose_route(plan, f, &cut);
+        const bool bucketized = route != SP_ROUTE_MASKED, distinct = route == SP_ROUTE_DISTINCT;
         sp_feature_layout *feature = &layout->features[f];
-        *feature = (sp_feature_layout){.table = table,
-                                       .bucketized = bucketized,
-                                       .lists = bucketized ? table->bands : 1,
-                                       .first_list = (uint32_t)layout->lists,
-                                       .inboxes = bucketized ? table->held_band_count
-                                                             : table->cell_count > 0,
-                                       .first_received = layout->received_lists};
+        *feature = (sp_feature_layout){
+            .table = table,
+            .bucketized = bucketized,
+            .distinct = distinct,
+            .job = distinct ? layout->jobs++ : f,
+            .pooling = distinct ? SHARDPLAN_POOL_NONE : table->table->pooling,
+            .lists = bucketized ? table->bands : 1,
+            .first_list = (uint32_t)layout->lists,
+            .inboxes = bucketized ? table->held_band_count : table->cell_count > 0,
+            .first_received = layout->received_lists};
         layout->lists += feature->lists;
         layout->received_lists += feature->inboxes * (size_t)table->senders;
     }
@@ -177,7 +189,14 @@ static void lay_out_features(const shardplan_plan *plan, sp_layout *layout, sp_t
     layout->lookups += table->cell_count * count * (size_t)table->askers;
     layout->renorms |= table->table->max_norm > 0;
     layout->trains |= sp_table_trains(table->table) || table->table->frozen;
+    layout->has_stores |= sp_is_dynamic(table->table);
+    layout->admits |= sp_is_dynamic(table->table) && sp_table_trains(table->table);
     layout->narrows |= !sp_table_trains(table->table) || table->table->dtype != SHARDPLAN_FP32;
+}
+
+static bool may_bucketize(const sp_table_layout *table)
+{
+    return table->bands > 1 || table->table->id_profile;
 }
 
 static shardplan_status upload_cuts(shardplan_runtime *runtime, sp_layout *layout,
@@ -186,13 +205,13 @@ static shardplan_status upload_cuts(shardplan_runtime *runtime, sp_layout *layou
     const sp_table_layout *end = layout->tables + runtime->plan->table_count;
     size_t count = 0;
     for (const sp_table_layout *table = layout->tables; table < end; table++)
-        count += table->bands > 1 ? table->bands + 1 : 0;
+        count += may_bucketize(table) ? table->bands + 1 : 0;
     shardplan_status status =
         sp_buffer_create(&runtime->budget, &layout->device_cuts, (int64_t)(count * sizeof(int64_t)),
                          "row cuts", error);
     int64_t *next = layout->device_cuts.data;
     for (sp_table_layout *table = layout->tables; table < end && status == SHARDPLAN_OK; table++) {
-        if (table->bands == 1)
+        if (!may_bucketize(table))
             continue;
         table->device_row_cuts = next;
         status = shardplan_runtime_upload(runtime, next, table->row_cuts,
@@ -236,12 +255,14 @@ shardplan_status sp_layout_create(shardplan_runtime *runtime, sp_layout **out,
         goto done;
 
     sp_arena arena = {.base = layout->memory};
+    layout->jobs = plan->feature_count;
     for (size_t t = 0; t < plan->table_count; t++) {
         sp_table_layout *table = &layout->tables[t];
         const sp_grid *grid = &table->table->grid;
         take_arrays(table, &arena);
-        write_cuts(grid->row_cuts, grid->row_bands, table->row_cuts);
-        write_cuts(grid->column_cuts, grid->column_bands, table->column_cuts);
+        write_cuts(grid->row_cuts, grid->row_bands, longest_band(table->table), table->row_cuts);
+        write_cuts(grid->column_cuts, grid->column_bands, table->table->columns,
+                   table->column_cuts);
         find_owners(runtime, t, table);
         count_neighbours(table, plan->local_size, tally);
         find_receivers(table, tally);

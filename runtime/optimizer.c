@@ -96,6 +96,7 @@ sp_rule sp_next_rule(const shardplan_runtime *runtime, size_t parameter, double 
 void sp_set_steps(shardplan_runtime *runtime, size_t parameter, int64_t steps)
 {
     runtime->states[parameter].steps = steps;
+    runtime->states[parameter].epoch++;
     runtime->states[parameter].changed_at = ++runtime->clock;
 }
 
@@ -113,10 +114,14 @@ shardplan_status shardplan_runtime_set_step_count(shardplan_runtime *runtime, si
     if (table >= runtime->plan->table_count)
         return sp_fail(error, SHARDPLAN_INVALID, "%s: table is %zu, but the plan has %zu", __func__,
                        table, runtime->plan->table_count);
-    if (count < 0 || count > INT64_MAX / 2)
+    const int64_t most = sp_most_steps(&runtime->parameters[table]);
+    if (count < 0 || count > most)
         return sp_fail(error, SHARDPLAN_INVALID,
-                       "the step count of table \"%s\" is %" PRId64 "; allowed: 0 to 2^62 - 1",
-                       runtime->plan->tables[table].name, count);
+                       "the step count of table \"%s\" is %" PRId64 "; allowed: 0 to %" PRId64,
+                       runtime->plan->tables[table].name, count, most);
+    if (runtime->states[table].is_kept && sp_is_dynamic(&runtime->plan->tables[table]))
+        return sp_fail(error, SHARDPLAN_INVALID, SP_KEPT_OF_DYNAMIC,
+                       runtime->plan->tables[table].name);
     sp_set_steps(runtime, table, count);
     return SHARDPLAN_OK;
 }

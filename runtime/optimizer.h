@@ -19,6 +19,9 @@ uint64_t sp_check_backward(const shardplan_runtime *runtime, const char *name,
 
 /* The rule of a parameter's next update, for a cell that starts at its first row and column. */
 sp_rule sp_next_rule(const shardplan_runtime *runtime, size_t parameter, double gradient_scale);
+/* Its rows would no longer be spared for them. */
+#define SP_KEPT_OF_DYNAMIC                                                                         \
+    "gradients of the dynamic table \"%s\" are kept; first update, or drop them"
 /* After an update or a load. */
 void sp_set_steps(shardplan_runtime *runtime, size_t parameter, int64_t steps);
 

@@ -13,6 +13,9 @@ typedef struct {
     void *weights;
     float *state[SP_MAX_STATES]; /* each sp_state_width() wide, or NULL */
     float *gradient;             /* of a layer, once one has been kept */
+    /* Of a dynamic table: where its rows lie, and the memory under the weights and state. */
+    struct sp_store *store;
+    sp_buffer arrays[1 + SP_MAX_STATES];
 } sp_stored_shard;
 
 /* What changes of a parameter, beside its shards. */
@@ -21,6 +24,7 @@ typedef struct {
     double learning_rate;
     int64_t steps;       /* updates so far */
     uint64_t changed_at; /* the runtime's clock at its last update or load */
+    uint32_t epoch;      /* counts those, and the drops of its kept gradients */
     bool is_kept;        /* a gradient of it awaits the update */
 } sp_parameter_state;
 
@@ -32,7 +36,8 @@ struct shardplan_runtime {
     sp_backend *backend;
     sp_device *device;
     sp_transport *transport;
-    sp_queue *queue; /* for work outside a step, on the default stream */
+    sp_transport *id_transport; /* another, where the next batch's ids would queue behind bags */
+    sp_queue *queue;            /* for work outside a step, on the default stream */
     sp_budget budget;
     shardplan_status broken; /* after a device or transport error */
 
@@ -42,6 +47,8 @@ struct shardplan_runtime {
     size_t shard_count;
     sp_stored_shard *shards;
     sp_buffer storage;
+    struct sp_store *stores; /* table by table, and band by band */
+    size_t store_count;
     struct sp_loaded_file *loaded; /* kept by checkpoint/history.c */
     size_t loaded_count;
 

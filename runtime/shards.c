@@ -57,12 +57,25 @@ static int64_t state_width(const shardplan_runtime *runtime, const sp_stored_sha
                           shard->columns.size);
 }
 
+size_t sp_array_row_bytes(const shardplan_runtime *runtime, const sp_stored_shard *shard, int array)
+{
+    return array == 0 ? (size_t)shard_bytes(runtime, shard, 1).weights
+                      : (size_t)state_width(runtime, shard, array - 1) * sizeof(float);
+}
+
+/* A dynamic table's are its stores'. */
+static int64_t fixed_rows(const shardplan_runtime *runtime, const sp_stored_shard *shard)
+{
+    return runtime->parameters[shard->parameter].ids == SHARDPLAN_IDS_DYNAMIC ? 0
+                                                                              : shard->rows.size;
+}
+
 static size_t place_shards(shardplan_runtime *runtime, void *memory)
 {
     sp_arena arena = {.base = memory};
     for (size_t i = 0; i < runtime->shard_count; i++) {
         sp_stored_shard *shard = &runtime->shards[i];
-        const int64_t rows = shard->rows.size;
+        const int64_t rows = fixed_rows(runtime, shard);
         shard->weights = SP_TAKE(&arena, char, shard_bytes(runtime, shard, rows).weights);
         for (int s = 0; s < SP_MAX_STATES && state_width(runtime, shard, s) > 0; s++)
             shard->state[s] = SP_TAKE(&arena, float, rows *state_width(runtime, shard, s));
@@ -109,25 +122,20 @@ sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *s
     return cell;
 }
 
-typedef enum { KEEP_WEIGHTS, ZERO_WEIGHTS, SEED_WEIGHTS } filling;
-
-static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, sp_range rows,
-                      filling how)
+/* `fill` says which rows. */
+static void fill_cell(const shardplan_runtime *runtime, sp_queue *queue,
+                      const sp_stored_shard *shard, sp_fill fill, sp_filling how)
 {
     const sp_parameter *parameter = &runtime->parameters[shard->parameter];
-    const sp_range in_table = {shard->rows.offset + rows.offset, rows.size};
     const uint64_t key = sp_hash(runtime->options.seed, parameter->owner, strlen(parameter->owner));
-    sp_fill fill = {.cell = sp_shard_cell(runtime, shard, rows.offset, rows.size),
-                    .key = sp_hash(key, parameter->role, strlen(parameter->role)),
-                    .first_row = in_table.offset,
-                    .first_column = shard->columns.offset,
-                    .padding = sp_row_within(parameter->padding_row, in_table)};
-    if (how == SEED_WEIGHTS) {
+    fill.key = sp_hash(key, parameter->role, strlen(parameter->role));
+    fill.first_column = shard->columns.offset;
+    if (how == SP_SEED_WEIGHTS) {
         fill.low = (float)parameter->init_min;
         fill.span = (float)(parameter->init_max - parameter->init_min);
     }
-    if (how != KEEP_WEIGHTS)
-        runtime->device->ops->fill(runtime->queue, &fill, 1);
+    if (how != SP_KEEP_WEIGHTS)
+        runtime->device->ops->fill(queue, &fill, 1);
 
     for (int s = 0; s < SP_MAX_STATES && shard->state[s]; s++) {
         const uint32_t width = (uint32_t)state_width(runtime, shard, s);
@@ -136,13 +144,35 @@ static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, 
                                         .width = width,
                                         .row_bytes = width * sizeof(float)},
                                .padding = SP_NONE,
-                               .low = (float)parameter->optimizer.initial_accumulator_value};
-        runtime->device->ops->fill(runtime->queue, &state, 1);
+                               .low = (float)parameter->optimizer.initial_accumulator_value,
+                               .rows = fill.rows};
+        runtime->device->ops->fill(queue, &state, 1);
     }
 }
 
+static void fill_rows(shardplan_runtime *runtime, const sp_stored_shard *shard, sp_range rows,
+                      sp_filling how)
+{
+    const sp_range in_table = {shard->rows.offset + rows.offset, rows.size};
+    const sp_fill fill = {
+        .cell = sp_shard_cell(runtime, shard, rows.offset, rows.size),
+        .first_row = in_table.offset,
+        .padding = sp_row_within(runtime->parameters[shard->parameter].padding_row, in_table)};
+    fill_cell(runtime, runtime->queue, shard, fill, how);
+}
+
+void sp_fill_slots(const shardplan_runtime *runtime, sp_queue *queue, const sp_stored_shard *shard,
+                   const uint32_t *slots, const uint64_t *keys, uint32_t count, sp_filling how)
+{
+    const sp_fill fill = {.cell = sp_shard_cell(runtime, shard, 0, count),
+                          .padding = SP_NONE,
+                          .rows = slots,
+                          .keys = keys};
+    fill_cell(runtime, queue, shard, fill, how);
+}
+
 static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, size_t count,
-                                    filling how, shardplan_error **error)
+                                    sp_filling how, shardplan_error **error)
 {
     const sp_device_ops *ops = runtime->device->ops;
     shardplan_status status =
@@ -150,12 +180,13 @@ static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, si
     int64_t total = 0, done = 0;
     for (size_t i = first; i < first + count; i++)
         total += sp_memory_total(
-            shard_bytes(runtime, &runtime->shards[i], runtime->shards[i].rows.size));
+            shard_bytes(runtime, &runtime->shards[i], fixed_rows(runtime, &runtime->shards[i])));
     for (size_t i = first; i < first + count; i++) {
         const sp_stored_shard *shard = &runtime->shards[i];
         const int64_t row_bytes = sp_memory_total(shard_bytes(runtime, shard, 1));
         const int64_t piece = sp_divide_up(FILL_PIECE_BYTES, row_bytes);
-        for (int64_t row = 0; status == SHARDPLAN_OK && row < shard->rows.size; row += piece) {
+        for (int64_t row = 0; status == SHARDPLAN_OK && row < fixed_rows(runtime, shard);
+             row += piece) {
             const sp_range rows = {row, SP_MIN(piece, shard->rows.size - row)};
             ops->begin(runtime->queue, NULL);
             fill_rows(runtime, shard, rows, how);
@@ -172,7 +203,7 @@ static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, si
 shardplan_status sp_shards_fill(shardplan_runtime *runtime, shardplan_error **error)
 {
     return fill_shards(runtime, 0, runtime->shard_count,
-                       runtime->options.skip_init ? ZERO_WEIGHTS : SEED_WEIGHTS, error);
+                       runtime->options.skip_init ? SP_ZERO_WEIGHTS : SP_SEED_WEIGHTS, error);
 }
 
 shardplan_status sp_shards_reset(shardplan_runtime *runtime, size_t parameter, bool with_weights,
@@ -180,7 +211,7 @@ shardplan_status sp_shards_reset(shardplan_runtime *runtime, size_t parameter, b
 {
     const sp_parameter_state *state = &runtime->states[parameter];
     return fill_shards(runtime, state->first_shard, state->shard_count,
-                       with_weights ? SEED_WEIGHTS : KEEP_WEIGHTS, error);
+                       with_weights ? SP_SEED_WEIGHTS : SP_KEEP_WEIGHTS, error);
 }
 
 size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime)
@@ -203,7 +234,7 @@ shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_
     const shardplan_local_shard view = {.table = shard->parameter,
                                         .row_offset = shard->rows.offset,
                                         .column_offset = shard->columns.offset,
-                                        .rows = shard->rows.size,
+                                        .rows = fixed_rows(runtime, shard),
                                         .columns = shard->columns.size,
                                         .weights = shard->weights,
                                         .row_stride = shard->columns.size,

@@ -12,6 +12,15 @@ shardplan_status sp_shards_reset(shardplan_runtime *runtime, size_t parameter, b
                                  shardplan_error **error);
 void sp_shards_destroy(shardplan_runtime *runtime);
 
+typedef enum { SP_KEEP_WEIGHTS, SP_ZERO_WEIGHTS, SP_SEED_WEIGHTS } sp_filling;
+/* Gives some rows of a dynamic shard their first state, and weights. The arrays are the device's.
+ */
+void sp_fill_slots(const shardplan_runtime *runtime, sp_queue *queue, const sp_stored_shard *shard,
+                   const uint32_t *slots, const uint64_t *keys, uint32_t count, sp_filling how);
+
+/* Of a row of its weights, which are array 0, or of its state; 0 where there is no such array. */
+size_t sp_array_row_bytes(const shardplan_runtime *runtime, const sp_stored_shard *shard,
+                          int array);
 /* Up to 2^31 rows of a shard, from its row `first`, as the kernels take them. */
 sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *shard, int64_t first,
                       int64_t rows);

@@ -38,7 +38,7 @@ libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) \
 
 # With TEST_DEVICE=cuda, these run on that device.
 DEVICE_TESTS = tests/kernels/test_kernels tests/step/test_property tests/step/test_misuse \
-	tests/step/test_memory tests/step/test_kept tests/step/test_traffic
+	tests/step/test_memory tests/step/test_kept tests/step/test_traffic tests/step/test_dynamic
 check_PROGRAMS += $(DEVICE_TESTS)
 TESTS += $(DEVICE_TESTS)
 
@@ -54,6 +54,7 @@ libtrial_la_SOURCES = \
 	tests/step/trial.c tests/step/trial.h
 tests_step_test_property_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
 tests_step_test_misuse_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
+tests_step_test_dynamic_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
 tests_step_test_traffic_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
 tests_step_test_kept_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
 tests_step_test_kept_LDFLAGS = $(AM_LDFLAGS) $(WRAP_ALLOCATIONS)

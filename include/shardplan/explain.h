@@ -57,6 +57,10 @@ typedef struct {
     int64_t memory_bytes;
     int64_t shards;     /* that are not empty */
     const char *reason; /* why the planner put an auto table where it is; else NULL */
+    /* Of a hashed table: the expected part of its profile's distinct_ids that share a row with
+     * another. Without that count, and for other tables and ranks, it is -1. */
+    double colliding_share;
+    int64_t distinct_features; /* of a table: those that send each repeated id once */
 } shardplan_load;
 
 shardplan_status shardplan_report_summary(const shardplan_report *report, shardplan_summary *out);
@@ -93,7 +97,7 @@ typedef enum {
     SHARDPLAN_TABLE_MOVED = 0,
     SHARDPLAN_TABLE_ADDED = 1,
     SHARDPLAN_TABLE_REMOVED = 2,
-    SHARDPLAN_TABLE_RESHAPED = 3,     /* another size or dtype */
+    SHARDPLAN_TABLE_RESHAPED = 3,     /* another size, dtype or kind of ids */
     SHARDPLAN_TABLE_NEW_OPTIMIZER = 4 /* another type of it, for a table that stays in place */
 } shardplan_change_kind;
 

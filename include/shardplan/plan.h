@@ -79,6 +79,8 @@ typedef struct {
     bool frozen;            /* "optimizer": "none", in place of `optimizer` */
     const char *weight_key; /* its tensor in weight files; NULL: found by the table's name */
     const shardplan_id_profile *id_profile; /* NULL: uniform ids */
+    int64_t expire_after;                   /* 0: never */
+    shardplan_id_kind ids;
 } shardplan_table;
 
 typedef enum {
@@ -137,6 +139,8 @@ shardplan_status shardplan_builder_add_layer(shardplan_builder *builder,
  * that a large plan can be tried on a small machine. To keep the full plan's placement, call it on
  * a builder from that plan. */
 shardplan_status shardplan_builder_limit_rows(shardplan_builder *builder, int64_t max_rows);
+/* Where a raw id falls in a hashed or dynamic table. Row cuts and id profiles go by these. */
+int64_t shardplan_slot(int64_t id, int64_t num_embeddings);
 /* The row of a table so shrunk that stands for `row` of its `rows`. */
 int64_t shardplan_limited_row(int64_t row, int64_t rows, int64_t max_rows);
 /* Makes every table auto and drops its shards, so that a resolved plan suits another world_size;
@@ -258,6 +262,7 @@ shardplan_status shardplan_plan_dense(const shardplan_plan *plan, int64_t *in_fe
 /* Names as a plan file spells them; NULL for an unknown value. */
 const char *shardplan_device_name(shardplan_device device);
 const char *shardplan_dtype_name(shardplan_dtype dtype);
+const char *shardplan_id_kind_name(shardplan_id_kind kind);
 const char *shardplan_pooling_name(shardplan_pooling pooling);
 const char *shardplan_optimizer_name(shardplan_optimizer_type type);
 const char *shardplan_sharding_name(shardplan_sharding type);

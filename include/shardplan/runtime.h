@@ -126,10 +126,22 @@ typedef struct {
     bool state_per_row, second_state_per_row;
 } shardplan_local_shard;
 
-/* Empty shards are not counted. */
+/* Empty shards are not counted. Those of a dynamic table have 0 rows here, as its rows have no
+ * fixed place. */
 size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime);
 shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_t index,
                                          shardplan_local_shard *out);
+
+/* Over all ranks. A table that is not dynamic holds num_embeddings. */
+typedef struct {
+    size_t size;
+    int64_t held;
+    int64_t created, dropped; /* by steps, since the runtime was made */
+} shardplan_row_counts;
+
+/* Collective. */
+shardplan_status shardplan_runtime_row_counts(shardplan_runtime *runtime, size_t table,
+                                              shardplan_row_counts *out, shardplan_error **error);
 
 /* The updates in which a table has taken part, which is Adam's t; -1 if there is no such table. */
 int64_t shardplan_runtime_step_count(const shardplan_runtime *runtime, size_t table);
@@ -207,6 +219,10 @@ typedef struct {
      * finite; 0: no clipping */
     double max_grad_norm;
     bool deferred; /* backward: keep the gradients for shardplan_runtime_update() */
+    /* route: do not wait for the device. It needs fixed bag lengths, and ids that no table sorts by
+     * owner. A step with a bad id then gives zeros and changes no row, on any rank; the error comes
+     * from shardplan_step_wait(), or from the first route after the device has reached that id. */
+    bool no_wait;
 } shardplan_call;
 
 /* Collective. */
@@ -215,7 +231,8 @@ shardplan_status shardplan_step_create(shardplan_runtime *runtime, shardplan_ste
 void shardplan_step_destroy(shardplan_step *step);
 
 /* Checks the ids and sends them to their owners. Collective. The inputs may be reused once its work
- * has run. It waits for the device, as otherwise only a norm does. */
+ * has run. It waits for the device, as otherwise only a norm and the training of a dynamic table
+ * do. */
 shardplan_status shardplan_route(shardplan_step *step, const shardplan_inputs *inputs,
                                  const shardplan_call *call, shardplan_error **error);
 /* Looks up the routed ids. Collective. */
@@ -226,6 +243,11 @@ shardplan_status shardplan_forward(shardplan_step *step, const shardplan_matrice
  * has changed its table since the forward. Collective. */
 shardplan_status shardplan_backward(shardplan_step *step, const shardplan_matrices *gradients,
                                     const shardplan_call *call, shardplan_error **error);
+
+/* Waits for the step's work and for call->stream, and reports a bad id that no_wait has left
+ * unreported. Collective. */
+shardplan_status shardplan_step_wait(shardplan_step *step, const shardplan_call *call,
+                                     shardplan_error **error);
 
 /* Applies all kept gradients, of tables and dense layers, as one step. Without any it does nothing.
  * After a failure they are still kept. Collective. */

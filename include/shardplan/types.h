@@ -14,6 +14,12 @@ typedef enum {
 } shardplan_pooling;
 
 typedef enum {
+    SHARDPLAN_IDS_ROWS = 0,   /* an id is a row's number */
+    SHARDPLAN_IDS_HASHED = 1, /* any 64 bits, which name the row of their slot */
+    SHARDPLAN_IDS_DYNAMIC = 2 /* any 64 bits, which get a row of their own */
+} shardplan_id_kind;
+
+typedef enum {
     SHARDPLAN_NO_OPTIMIZER = 0,
     SHARDPLAN_SGD = 1,
     SHARDPLAN_ADAGRAD = 2,

@@ -2,10 +2,9 @@
 #include "base/random.h"
 #include "kernels/cpu/isa.h"
 
-static void fill_row(const sp_fill *job, int64_t row)
+static void fill_row(const sp_fill *job, size_t row, uint64_t key)
 {
     const sp_cell *cell = &job->cell;
-    const uint64_t key = sp_random_at(job->key, (uint64_t)(job->first_row + row));
     const float low = job->low, span = job->span;
     for (size_t c = 0; c < cell->width; c += SP_LANES) {
         const uint64_t column = (uint64_t)job->first_column + c;
@@ -13,7 +12,7 @@ static void fill_row(const sp_fill *job, int64_t row)
 #pragma omp simd
         for (uint64_t lane = 0; lane < SP_LANES; lane++)
             values[lane] = sp_initial_weight(key, column + lane, low, span);
-        sp_store_stored(sp_row(cell, (size_t)row), cell->dtype, c, sp_load(values, SP_LANES),
+        sp_store_stored(sp_row(cell, row), cell->dtype, c, sp_load(values, SP_LANES),
                         sp_lanes_at(c, cell->width));
     }
 }
@@ -23,11 +22,12 @@ static void fill_share(const void *context, size_t index, sp_share share)
     const sp_fill *job = &((const sp_fill *)context)[index];
     const sp_range rows = sp_share_of(share, job->cell.rows);
     const bool is_zero = job->low == 0 && job->span == 0;
-    for (int64_t row = rows.offset; row < rows.offset + rows.size; row++) {
+    for (size_t i = (size_t)rows.offset; i < (size_t)(rows.offset + rows.size); i++) {
+        const size_t row = job->rows ? job->rows[i] : i;
         if (is_zero || row == job->padding)
-            memset(sp_row(&job->cell, (size_t)row), 0, job->cell.row_bytes);
+            memset(sp_row(&job->cell, row), 0, job->cell.row_bytes);
         else
-            fill_row(job, row);
+            fill_row(job, row, sp_fill_key(job, i));
     }
 }
 

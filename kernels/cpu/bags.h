@@ -37,6 +37,19 @@ static inline sp_routed_bags sp_routed_bags_of(const sp_feature_job *job,
                             .bags = job->unpooled ? checked->count : job->bags};
 }
 
+static inline int64_t sp_row_at(const sp_feature_job *job, const void *ids, size_t index)
+{
+    return sp_row_named(job, sp_index_at(ids, job->wide_ids, index));
+}
+
+static inline void sp_write_slots(const sp_feature_job *from, const void *ids, size_t count,
+                                  uint32_t *slots)
+{
+    const sp_feature_job job = *from; /* a copy, as the stores could alias it */
+    for (size_t i = 0; i < count; i++)
+        slots[i] = (uint32_t)sp_row_at(&job, ids, i);
+}
+
 /* A binary search without branches, since ids are random. */
 static inline uint32_t sp_band_of(const int64_t *cuts, uint32_t bands, int64_t id)
 {

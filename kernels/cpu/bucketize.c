@@ -1,4 +1,4 @@
-/* Writes checked ids to their lists, as 32 bits. */
+/* Writes checked ids to their lists, as 32 bits or as keys. */
 #include "kernels/cpu/bags.h"
 #include "kernels/cpu/isa.h"
 
@@ -8,13 +8,23 @@ typedef struct {
     void *workspace;
 } bucketize_call;
 
+static void write_keys(const void *ids, bool wide, size_t count, uint64_t *keys)
+{
+    for (size_t i = 0; i < count; i++)
+        keys[i] = sp_mix((uint64_t)sp_index_at(ids, wide, i));
+}
+
 static void copy_whole(const sp_feature_job *job, sp_routed_bags routed, const sp_list *list)
 {
     const size_t count = job->checked.count;
     uint32_t *ids = list->ids;
-    if (!ids)
+    if (!ids && !list->keys)
         return;
-    if (job->wide_ids) {
+    if (!ids) {
+        write_keys(routed.ids, job->wide_ids, count, list->keys);
+    } else if (job->has_raw_ids) {
+        sp_write_slots(job, routed.ids, count, ids);
+    } else if (job->wide_ids) {
 #pragma omp simd
         for (size_t i = 0; i < count; i++)
             ids[i] = (uint32_t)((const int64_t *)routed.ids)[i];
@@ -39,7 +49,7 @@ static void bucketize_bags(const sp_feature_job *job, sp_routed_bags routed, con
     const uint32_t bands = job->bands;
     for (uint32_t bag = 0, i = 0; bag < routed.bags; bag++) {
         for (const uint32_t end = sp_bag_start(routed.offsets, bag + 1); i < end; i++) {
-            const int64_t id = sp_index_at(routed.ids, job->wide_ids, i);
+            const int64_t id = sp_row_at(job, routed.ids, i);
             const uint32_t band = sp_band_of(job->cuts, bands, id);
             const sp_list *list = &lists[band];
             sp_band_cursor *cursor = &cursors[band];
@@ -47,7 +57,10 @@ static void bucketize_bags(const sp_feature_job *job, sp_routed_bags routed, con
             job->picks[i] = (sp_pick){band, cursor->bags | (opens - 1)}; /* else SP_NONE */
             cursor->bags += opens;
             cursor->last_bag = bag;
-            list->ids[place] = (uint32_t)(id - job->cuts[band]);
+            if (list->keys)
+                list->keys[place] = sp_mix((uint64_t)sp_index_at(routed.ids, job->wide_ids, i));
+            else
+                list->ids[place] = (uint32_t)(id - job->cuts[band]);
             if (list->offsets)
                 list->offsets[cursor->bags] = place + 1;
             if (list->weights)
@@ -72,7 +85,7 @@ static void bucketize_single_ids(const sp_feature_job *from, sp_routed_bags rout
     const sp_feature_job job = *from; /* a copy, as the stores could alias it */
     uint32_t placed[SP_NEARBY_BANDS] = {0};
     for (uint32_t i = 0; i < routed.bags; i++) {
-        const int64_t id = sp_index_at(routed.ids, job.wide_ids, i);
+        const int64_t id = sp_row_at(&job, routed.ids, i);
         const uint32_t band = sp_band_of(job.cuts, job.bands, id), place = placed[band]++;
         job.picks[i] = (sp_pick){band, place};
         lists[band].ids[place] = (uint32_t)(id - job.cuts[band]);
@@ -83,7 +96,8 @@ static bool has_only_ids(const sp_feature_job *job, const sp_list *lists)
 {
     bool only_ids = !job->places;
     for (uint32_t band = 0; band < job->bands; band++)
-        only_ids &= !lists[band].offsets && !lists[band].weights && !lists[band].positions;
+        only_ids &= !lists[band].offsets && !lists[band].weights && !lists[band].positions &&
+                    !lists[band].keys;
     return only_ids;
 }
 
@@ -94,7 +108,7 @@ static void write_scales(const sp_feature_job *job, sp_routed_bags routed)
         const uint32_t end = sp_bag_start(routed.offsets, bag + 1);
         uint32_t count = end - start;
         for (uint32_t i = start; job->padding >= 0 && i < end; i++)
-            count -= sp_index_at(routed.ids, job->wide_ids, i) == job->padding;
+            count -= sp_index_at(routed.ids, job->wide_ids, i) == job->padding_id;
         job->scales[bag] = count > 0 ? 1 / (float)count : 0;
     }
 }

@@ -112,8 +112,12 @@ SP_INLINE bool check_range(const sp_feature_job *job, const void *ids, bool wide
     const size_t count = checked->count;
     const uint64_t last_row = (uint64_t)job->rows - 1;
     uint32_t *own = count <= job->room ? job->own_ids : NULL;
-    const uint64_t signs = own ? test_ids(ids, wide, count, last_row, own)
-                               : test_ids(ids, wide, count, last_row, NULL);
+    uint64_t signs = 0;
+    if (job->has_raw_ids)
+        sp_write_slots(job, ids, own ? count : 0, own);
+    else
+        signs = own ? test_ids(ids, wide, count, last_row, own)
+                    : test_ids(ids, wide, count, last_row, NULL);
     if (own && count > 0 && job->weights && job->own_weights)
         memcpy(job->own_weights, job->weights + checked->first, count * sizeof(float));
     for (size_t i = 0; signs >> 63 && i < count; i++) {
@@ -148,7 +152,7 @@ static void count_bands(const sp_feature_job *job, sp_routed_bags routed, const 
     for (uint32_t bag = 0, i = 0; bag < routed.bags; bag++) {
         for (const uint32_t end = sp_bag_start(routed.offsets, bag + 1); i < end; i++) {
             sp_band_cursor *cursor =
-                &cursors[sp_band_of(job->cuts, bands, sp_index_at(routed.ids, job->wide_ids, i))];
+                &cursors[sp_band_of(job->cuts, bands, sp_row_at(job, routed.ids, i))];
             cursor->ids++;
             cursor->bags += cursor->last_bag != bag;
             cursor->last_bag = bag;
@@ -173,7 +177,7 @@ static void check_feature(const void *context, size_t index, sp_share share)
                                      : check_range(job, routed.ids, false, checked);
     if (!valid || !job->cuts)
         return;
-    if (routed.offsets || job->bands > SP_LANES)
+    if (routed.offsets || job->bands > SP_LANES || job->has_raw_ids)
         count_bands(job, routed, call);
     else if (job->wide_ids)
         count_single_ids(job, routed, true, &call->counts[job->first_band]);

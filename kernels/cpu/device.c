@@ -1,17 +1,15 @@
-/* The CPU device: host memory, work that is done when its call returns, and the choice of kernels.
- */
+/* The CPU device: work that is done when its call returns, and the choice of kernels. */
 #include "base/alloc.h"
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "kernels/cpu/cpu.h"
 #include "kernels/cpu/dense.h"
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/map.h"
+#include "kernels/cpu/memory.h"
 #include "kernels/reference/reference.h"
 
 #include <string.h>
-#include <sys/mman.h>
-
-enum { ALIGNMENT = 256, PAGE_BYTES = 4096, HUGE_PAGE_BYTES = 2 << 20 };
 
 typedef struct {
     sp_device base;
@@ -21,40 +19,6 @@ typedef struct {
 static void destroy(sp_device *device)
 {
     free(device);
-}
-
-/* A random gather misses the TLB on every row unless the table lies in huge pages. */
-static void *map_huge_pages(size_t bytes)
-{
-    const size_t length = sp_round_up(bytes, PAGE_BYTES);
-    char *start = mmap(NULL, length + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
-        return NULL;
-    const size_t before = sp_round_up((uintptr_t)start, HUGE_PAGE_BYTES) - (uintptr_t)start;
-    if (before > 0)
-        munmap(start, before);
-    munmap(start + before + length, HUGE_PAGE_BYTES - before);
-    madvise(start + before, length, MADV_HUGEPAGE);
-    return start + before;
-}
-
-static void *alloc(sp_device *device, size_t bytes)
-{
-    (void)device;
-    if (bytes >= HUGE_PAGE_BYTES)
-        return map_huge_pages(bytes);
-    void *memory;
-    return posix_memalign(&memory, ALIGNMENT, SP_MAX(bytes, 1)) == 0 ? memory : NULL;
-}
-
-static void release(sp_device *device, void *memory, size_t bytes)
-{
-    (void)device;
-    if (bytes >= HUGE_PAGE_BYTES)
-        munmap(memory, bytes);
-    else
-        free(memory);
 }
 
 static shardplan_status queue_create(sp_device *device, sp_queue **out, shardplan_error **error)
@@ -164,20 +128,21 @@ shardplan_status sp_cpu_device_create(const char *kernels, int threads, sp_devic
     if (!device)
         return sp_out_of_memory(error, "a device");
     device->base = (sp_device){.ops = &device->ops, .name = chosen->name, .threads = threads};
-    device->ops = (sp_device_ops){.host_memory = true,
-                                  .destroy = destroy,
-                                  .alloc = alloc,
-                                  .free = release,
+    device->ops = (sp_device_ops){.destroy = destroy,
                                   .queue_create = queue_create,
                                   .queue_destroy = queue_destroy,
                                   .queue_reserve = queue_reserve,
                                   .begin = begin,
                                   .end = already_done,
                                   .wait = already_done,
+                                  .drain = already_done,
                                   .upload = transfer,
                                   .download = transfer,
                                   .pool_workspace = no_workspace,
                                   .dense = sp_cpu_dense_ops};
+    sp_use_host_memory(&device->ops);
+    sp_use_map_kernels(&device->ops);
+    sp_use_dedupe_kernel(&device->ops);
     chosen->use(&device->ops);
     *out = &device->base;
     return SHARDPLAN_OK;

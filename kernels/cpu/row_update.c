@@ -69,9 +69,10 @@ static void keep_gradients(const sp_row_update *job, const sp_row_batch *batch)
 {
     const size_t width = job->cell.width;
     for (size_t k = 0; k < batch->count; k++) {
-        float *row = job->dense + batch->rows[k] * (width + 1);
+        float *row = job->dense + batch->rows[k] * (width + job->has_marks);
         memcpy(row, batch->gradients + k * width, width * sizeof *row);
-        row[width] = 1;
+        if (job->has_marks)
+            row[width] = 1;
     }
 }
 

@@ -99,8 +99,7 @@ SP_INLINE void update_vector(shardplan_optimizer_type type, const sp_cell *cell,
         w = sp_multiply_add(w, sp_broadcast(-rule->shrink), w);
     w = sp_multiply_add(step, sp_broadcast(-rate), w);
     if (cell->dtype != SHARDPLAN_FP32 && rule->rounding_key)
-        w = round_at_random(w, cell->dtype == SHARDPLAN_FP16,
-                            sp_random_at(rule->rounding_key, (uint64_t)rule->first_row + row),
+        w = round_at_random(w, cell->dtype == SHARDPLAN_FP16, sp_row_rounding_key(rule, row),
                             (uint32_t)((size_t)rule->first_column + column));
     sp_store_stored(sp_row(cell, row), cell->dtype, column, w, lanes);
 }

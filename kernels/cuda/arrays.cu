@@ -19,12 +19,13 @@ __global__ void fill_kernel(Grid grid, const sp_fill *jobs)
     const sp_fill job = jobs[share.job];
     for (int turn = 0; turn < in_flight; turn++) {
         const uint64_t element = item_of(share, turn);
-        const uint64_t row = element / job.cell.width;
+        const uint64_t index = element / job.cell.width;
         const uint32_t column = element % job.cell.width;
-        if (row >= job.cell.rows)
+        if (index >= job.cell.rows)
             return;
-        const float value = sp_initial_weight(sp_random_at(job.key, job.first_row + row),
-                                              job.first_column + column, job.low, job.span);
+        const uint32_t row = job.rows ? job.rows[index] : index;
+        const float value = sp_initial_weight(sp_fill_key(&job, index), job.first_column + column,
+                                              job.low, job.span);
         Quad<false>::store(job.cell, row, {column, 1}, {{row == job.padding ? 0 : value}});
     }
 }

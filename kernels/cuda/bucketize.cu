@@ -40,6 +40,8 @@ SP_DEVICE void put_id(const sp_feature_job &job, uint32_t index, int64_t first_r
 {
     if (list.ids)
         list.ids[place] = static_cast<uint32_t>(id_at(job, index) - first_row);
+    if (list.keys)
+        list.keys[place] = sp_mix(raw_id_at(job, index));
     if (list.weights)
         list.weights[place] = __ldg(&job.weights[job.checked.first + index]);
     if (list.positions)
@@ -138,7 +140,7 @@ uint64_t reading_blocks(const sp_feature_job &job, const sp_list *lists)
     const uint64_t bags = bag_count(job);
     if (bags == 0)
         return 0;
-    if (job.cuts || lists[job.first_band].ids)
+    if (job.cuts || lists[job.first_band].ids || lists[job.first_band].keys)
         return blocks_for(SP_MAX(bags + 1, job.checked.count));
     return job.scales ? blocks_for(bags) : 0;
 }

@@ -149,7 +149,7 @@ SP_DEVICE void check_bounds(const sp_feature_job &job, const Share &share, uint6
 
 SP_DEVICE bool is_valid(const sp_feature_job &job, int64_t id)
 {
-    return id >= 0 && id < job.rows;
+    return job.has_raw_ids || (id >= 0 && id < job.rows);
 }
 
 template <class Id>
@@ -172,7 +172,7 @@ SP_DEVICE void check_range(const sp_feature_job &job, const Share &share, const 
             if (index < count && !is_valid(job, ids[k]))
                 found.fault = SP_MIN(found.fault, at_an_id | (extent.first + index));
             if (index < count && keeps)
-                job.own_ids[index] = static_cast<uint32_t>(ids[k]);
+                job.own_ids[index] = static_cast<uint32_t>(sp_row_named(&job, ids[k]));
         }
     }
     if (!keeps || !job.weights || !job.own_weights)
@@ -182,8 +182,9 @@ SP_DEVICE void check_range(const sp_feature_job &job, const Share &share, const 
         job.own_weights[index] = __ldg(&job.weights[extent.first + index]);
 }
 
+/* With `least_fault` it writes only that: the job in its high half, and the id's place. */
 __global__ void check_kernel(Grid grid, const sp_feature_job *jobs, const uint64_t *block_sums,
-                             Extent *extents, Findings *findings)
+                             Extent *extents, Findings *findings, unsigned long long *least_fault)
 {
     __shared__ Findings of_block;
     if (threadIdx.x == 0)
@@ -203,6 +204,11 @@ __global__ void check_kernel(Grid grid, const sp_feature_job *jobs, const uint64
     if (found.flags != 0)
         atomicOr(&of_block.flags, found.flags);
     __syncthreads();
+    if (least_fault) {
+        if (threadIdx.x == 0 && of_block.fault != no_fault)
+            atomicMin(least_fault, uint64_t{share.job} << 32 | (of_block.fault & UINT32_MAX));
+        return;
+    }
     if (threadIdx.x == 0)
         findings[blockIdx.x] = of_block;
     if (share.thread() == 0)
@@ -213,7 +219,8 @@ __global__ void check_kernel(Grid grid, const sp_feature_job *jobs, const uint64
  * bags by bands. */
 SP_DEVICE bool is_bags_first_in_band(const sp_feature_job &job, uint32_t index, uint32_t band)
 {
-    const int64_t low = __ldg(&job.cuts[band]), high = __ldg(&job.cuts[band + 1]);
+    const int64_t low = __ldg(&job.cuts[band]);
+    const int64_t high = band + 1 < job.bands ? __ldg(&job.cuts[band + 1]) : INT64_MAX;
     for (const uint32_t start = start_of_bag_with(job, index); index > start; index--) {
         const int64_t id = id_at(job, index - 1);
         if (id >= low && id < high)
@@ -375,7 +382,7 @@ void check_ids(sp_queue *queue, const sp_feature_job *features, size_t count,
     upload.send(queue);
     if (needs.has_lengths)
         grid.launch(queue, upload, sum_lengths_kernel, upload[jobs], block_sums);
-    grid.launch(queue, upload, check_kernel, upload[jobs], block_sums, extents, findings);
+    grid.launch(queue, upload, check_kernel, upload[jobs], block_sums, extents, findings, nullptr);
     if (needs.bands > 0) {
         auto *counts = reinterpret_cast<sp_band_count *>(block_sums + needs.sums());
         sp_cuda_queued(queue, cudaMemsetAsync(counts, 0, count_bytes, sp_cuda_stream(queue)),
@@ -393,6 +400,58 @@ void check_ids(sp_queue *queue, const sp_feature_job *features, size_t count,
         memcpy(band_counts, counted, count_bytes);
 }
 
+__global__ void raise_alarm_kernel(const sp_feature_job *jobs, sp_alarm *alarm,
+                                   volatile sp_late_fault *late)
+{
+    if (threadIdx.x > 0)
+        return;
+    const uint64_t fault = alarm->scratch;
+    alarm->is_raised = fault != no_fault;
+    if (fault == no_fault || late->is_set)
+        return;
+    const sp_feature_job &job = jobs[fault >> 32];
+    late->job = fault >> 32;
+    late->place = fault & UINT32_MAX;
+    late->value = integer_at(job.ids, job.wide_ids, fault & UINT32_MAX);
+    __threadfence_system();
+    late->is_set = 1;
+}
+
+void check_ids_later(sp_queue *queue, const sp_feature_job *features, size_t count, sp_alarm *alarm)
+{
+    Staged<sp_feature_job> jobs{count, features};
+    Deal grid(count);
+    Upload upload;
+    sp_late_fault *late = sp_cuda_late_fault(queue);
+    if (!upload.pack(queue, jobs, grid))
+        return;
+    grid.deal(jobs, [=](const sp_feature_job &job) { return blocks_of(job, count); });
+    upload.send(queue);
+    sp_cuda_queued(queue, cudaMemsetAsync(alarm, 0xff, sizeof *alarm, sp_cuda_stream(queue)),
+                   "clearing an alarm");
+    grid.launch(queue, upload, check_kernel, upload[jobs], nullptr, nullptr, nullptr,
+                reinterpret_cast<unsigned long long *>(&alarm->scratch));
+    launch(queue, raise_alarm_kernel, 1, upload[jobs], alarm, late);
+}
+
+/* A block per list, as it hardly ever has work. */
+__global__ void erase_kernel(const sp_list *lists, const sp_alarm *alarm)
+{
+    const sp_list list = lists[blockIdx.x];
+    for (uint32_t i = threadIdx.x; alarm->is_raised != 0 && i < list.count; i += block_threads)
+        list.ids[i] = SP_NONE;
+}
+
+void erase_ids(sp_queue *queue, const sp_list *received, size_t count, const sp_alarm *alarm)
+{
+    Staged<sp_list> lists{count, received};
+    Upload upload;
+    if (count == 0 || !upload.pack(queue, lists))
+        return;
+    upload.send(queue);
+    launch(queue, erase_kernel, count, upload[lists], alarm);
+}
+
 } // namespace
 } // namespace sp
 
@@ -400,4 +459,6 @@ void sp_use_cuda_check_ids(sp_device_ops *ops)
 {
     ops->check_workspace = sp::check_workspace;
     ops->check_ids = sp::check_ids;
+    ops->check_ids_later = sp::check_ids_later;
+    ops->erase_ids = sp::erase_ids;
 }

@@ -5,13 +5,14 @@ cuda_host_sources = \
 	base/alloc.c base/error.c base/text.c base/unicode.c exchange/cuda_module.c \
 	exchange/nccl_transport.h kernels/cuda/cub.h kernels/cuda/dense.c kernels/cuda/dense.h \
 	kernels/cuda/device.c kernels/cuda/device.h kernels/cuda/gpu.h kernels/cuda/queue.c \
-	kernels/cuda/queue.h kernels/cuda/sorter.c kernels/cuda/sorter.h kernels/cuda/staging.h
+	kernels/cuda/queue.h kernels/cuda/sorter.c kernels/cuda/sorter.h kernels/cuda/staging.h \
+	kernels/cuda/resize.c
 nccl_sources = exchange/nccl_transport.c
 cuda_kernels = \
 	kernels/cuda/arrays.cu kernels/cuda/dense_sweep.cu kernels/cuda/dense_update.cu \
 	kernels/cuda/merge.cu kernels/cuda/pool.cu kernels/cuda/renorm.cu kernels/cuda/bucketize.cu \
 	kernels/cuda/sort_ids.cu kernels/cuda/check_ids.cu kernels/cuda/update.cu \
-	kernels/cuda/weight_gradients.cu
+	kernels/cuda/weight_gradients.cu kernels/cuda/dedupe.cu kernels/cuda/map.cu
 cuda_kernel_headers = \
 	kernels/cuda/columns.cuh kernels/cuda/features.cuh kernels/cuda/launch.cuh \
 	kernels/cuda/lists.cuh kernels/cuda/rows.cuh kernels/cuda/rules.cuh kernels/cuda/sorted.cuh \

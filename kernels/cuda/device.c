@@ -59,7 +59,7 @@ shardplan_status sp_gpu_count(int *count, shardplan_error **error)
     return no_gpu("no GPU is visible", code == cudaSuccess ? cudaErrorNoDevice : code, error);
 }
 
-static cudaError_t find_in_driver(const char *name, void **function)
+cudaError_t sp_find_in_driver(const char *name, void **function)
 {
     const cudaError_t code =
         cudaGetDriverEntryPointByVersion(name, function, DRIVER_INTERFACE, cudaEnableDefault, NULL);
@@ -71,13 +71,14 @@ static cudaError_t open_gpu(sp_gpu *gpu, uint64_t *bus_id)
     struct cudaDeviceProp properties;
     cudaError_t code = cudaGetDeviceProperties(&properties, gpu->number);
     if (code == cudaSuccess)
-        code = find_in_driver("cuCtxGetCurrent", (void **)&gpu->get_context);
+        code = sp_find_in_driver("cuCtxGetCurrent", (void **)&gpu->get_context);
     if (code == cudaSuccess)
-        code = find_in_driver("cuCtxSetCurrent", (void **)&gpu->set_context);
+        code = sp_find_in_driver("cuCtxSetCurrent", (void **)&gpu->set_context);
     if (code == cudaSuccess)
-        code = find_in_driver("cuPointerGetAttributes", (void **)&gpu->describe_pointer);
+        code = sp_find_in_driver("cuPointerGetAttributes", (void **)&gpu->describe_pointer);
     if (code != cudaSuccess)
         return code;
+    gpu->memory_bytes = properties.totalGlobalMem;
     *bus_id = (uint64_t)properties.pciDomainID << 16 | (uint64_t)properties.pciBusID << 8 |
               (uint64_t)properties.pciDeviceID;
     CUcontext before = NULL;
@@ -101,11 +102,12 @@ shardplan_status sp_gpu_create(int number, bool tf32, sp_device **out, uint64_t 
         free(gpu);
         return no_gpu("this rank's GPU cannot be opened", code, error);
     }
-    gpu->ops = (sp_device_ops){.destroy = destroy,
-
-                               .foreign_memory = foreign_memory,
-                               .dense = sp_cuda_dense_ops};
+    gpu->ops = (sp_device_ops){
+        .destroy = destroy, .foreign_memory = foreign_memory, .dense = sp_cuda_dense_ops};
     sp_use_cuda_queues(&gpu->ops);
+    sp_use_cuda_resize(&gpu->ops);
+    sp_use_cuda_dedupe(&gpu->ops);
+    sp_use_cuda_map(&gpu->ops);
     sp_use_cuda_arrays(&gpu->ops);
     sp_use_cuda_check_ids(&gpu->ops);
     sp_use_cuda_bucketize(&gpu->ops);

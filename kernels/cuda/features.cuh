@@ -15,9 +15,14 @@ SP_DEVICE int64_t integer_at(const void *array, bool wide, int64_t index)
 }
 
 /* Id number `index` of the bags, which start at job.checked.first. */
-SP_DEVICE int64_t id_at(const sp_feature_job &job, uint32_t index)
+SP_DEVICE int64_t raw_id_at(const sp_feature_job &job, uint32_t index)
 {
     return integer_at(job.ids, job.wide_ids, job.checked.first + index);
+}
+
+SP_DEVICE int64_t id_at(const sp_feature_job &job, uint32_t index)
+{
+    return sp_row_named(&job, raw_id_at(job, index));
 }
 
 SP_DEVICE uint32_t band_of(const sp_feature_job &job, int64_t id)

@@ -26,6 +26,7 @@ typedef struct {
     sp_device_ops ops;
     int number;
     bool tf32;
+    size_t memory_bytes;
     /* The driver's: the CUDA runtime cannot go back to having no context, nor tell how far an
      * allocation reaches. */
     __typeof__(cuCtxGetCurrent) *get_context;
@@ -52,8 +53,13 @@ static inline void sp_gpu_leave(const sp_gpu *gpu, CUcontext before)
     (void)gpu->set_context(before);
 }
 
+cudaError_t sp_find_in_driver(const char *name, void **function);
+
 /* Each sets its part of the table. */
 void sp_use_cuda_queues(sp_device_ops *ops);
+void sp_use_cuda_resize(sp_device_ops *ops);
+void sp_use_cuda_dedupe(sp_device_ops *ops);
+void sp_use_cuda_map(sp_device_ops *ops);
 void sp_use_cuda_arrays(sp_device_ops *ops);
 void sp_use_cuda_check_ids(sp_device_ops *ops);
 void sp_use_cuda_bucketize(sp_device_ops *ops);

@@ -49,7 +49,8 @@ static void check(sp_cuda_queue *queue, cudaError_t code, const char *what)
 void sp_cuda_queued(sp_queue *base, cudaError_t code, const char *what)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
-    queue->behind = queue->busy = true;
+    if (!base->is_captured)
+        queue->behind = queue->busy = true;
     check(queue, code, what);
 }
 
@@ -75,6 +76,9 @@ static void ask_watches(sp_cuda_queue *queue, double seconds)
 
 void sp_cuda_settle(sp_cuda_queue *queue)
 {
+    if (queue->base.is_captured)
+        sp_cuda_fail(&queue->base, SHARDPLAN_DEVICE_ERROR,
+                     "a captured call had to wait, as with staged exchanges or a larger batch");
     if (!queue->busy)
         return;
     record(queue);
@@ -206,6 +210,27 @@ void *sp_cuda_workspace(sp_queue *queue, size_t bytes)
     return sp_cuda_ok(queue) ? queue->workspace : NULL;
 }
 
+sp_late_fault *sp_cuda_late_fault(sp_queue *base)
+{
+    sp_cuda_queue *queue = (sp_cuda_queue *)base;
+    if (!queue->late && (queue->late = sp_gpu_pinned_alloc(base->device, sizeof *queue->late)))
+        queue->late->is_set = 0;
+    if (!queue->late)
+        sp_cuda_fail(base, SHARDPLAN_DEVICE_ERROR, "out of pinned memory for a check's findings");
+    return queue->late;
+}
+
+static bool take_late_fault(sp_queue *base, size_t *job, sp_checked_ids *fault)
+{
+    sp_late_fault *late = ((sp_cuda_queue *)base)->late;
+    if (!late || !__atomic_load_n(&late->is_set, __ATOMIC_ACQUIRE))
+        return false;
+    *job = late->job;
+    *fault = (sp_checked_ids){.fault = SP_BAD_ID, .place = late->place, .value = late->value};
+    __atomic_store_n(&late->is_set, 0, __ATOMIC_RELEASE);
+    return true;
+}
+
 static void queue_destroy(sp_queue *base)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
@@ -215,6 +240,7 @@ static void queue_destroy(sp_queue *base)
     CUcontext before = sp_gpu_enter(gpu);
     sp_cuda_settle(queue);
     release_staging(base->device, &queue->staging);
+    sp_gpu_pinned_free(base->device, queue->late);
     base->device->ops->free(base->device, queue->blas_workspace, 0);
     if (queue->detour)
         (void)cudaStreamDestroy(queue->detour);
@@ -263,6 +289,14 @@ static void begin(sp_queue *base, void *stream)
 {
     sp_cuda_queue *queue = (sp_cuda_queue *)base;
     queue->callers_context = sp_gpu_enter(gpu_of(queue));
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    if (stream)
+        check(queue, cudaStreamIsCapturing(stream, &capture), "using the stream");
+    base->is_captured = capture != cudaStreamCaptureStatusNone;
+    if (base->is_captured) { /* a graph cannot follow an event from outside */
+        base->stream = stream;
+        return;
+    }
     /* Also where the stream looks the same: the caller may have destroyed it and made another. */
     move_to(queue, stream);
     /* NCCL launches from a thread of its own, where this handle names another stream. */
@@ -278,6 +312,7 @@ static shardplan_status end(sp_queue *base, shardplan_error **error)
     if (base->stream == queue->detour)
         move_to(queue, cudaStreamPerThread);
     record(queue);
+    base->is_captured = false;
     sp_gpu_leave(gpu_of(queue), queue->callers_context);
     return sp_cuda_report(base, error);
 }
@@ -292,14 +327,18 @@ static shardplan_status wait_for(sp_queue *base, shardplan_error **error)
     return sp_cuda_report(base, error);
 }
 
+static shardplan_status drain(sp_queue *queue, shardplan_error **error)
+{
+    sp_cuda_queued(queue, cudaSuccess, "a wait");
+    return wait_for(queue, error);
+}
+
 static void copy_now(sp_queue *queue, void *to, const void *from, size_t bytes)
 {
     /* A copy with pageable memory may block until the stream reaches it, with no time-out. So wait
      * for the whole stream first, where another queue's exchange may stand. */
-    if (((sp_gpu *)queue->device)->watches) {
-        sp_cuda_queued(queue, cudaSuccess, "a wait");
-        sp_cuda_settle((sp_cuda_queue *)queue);
-    }
+    if (((sp_gpu *)queue->device)->watches)
+        (void)drain(queue, NULL);
     sp_cuda_transfer(queue, to, from, bytes);
     sp_cuda_settle((sp_cuda_queue *)queue);
 }
@@ -314,6 +353,8 @@ void sp_use_cuda_queues(sp_device_ops *ops)
     ops->begin = begin;
     ops->end = end;
     ops->wait = wait_for;
+    ops->drain = drain;
     ops->upload = copy_now;
     ops->download = copy_now;
+    ops->take_late_fault = take_late_fault;
 }

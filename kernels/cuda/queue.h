@@ -7,6 +7,12 @@
 
 SP_BEGIN_C
 
+/* A kernel writes it while it is not set, and the host reads it without waiting. */
+typedef struct {
+    uint64_t is_set, job;
+    int64_t place, value;
+} sp_late_fault;
+
 struct sp_cuda_queue {
     sp_queue base;
     sp_cuda_queue *next;
@@ -17,6 +23,7 @@ struct sp_cuda_queue {
     bool busy;   /* work was queued since the last wait */
 
     sp_staging staging;
+    sp_late_fault *late;  /* pinned; NULL until it is needed */
     int sorted_side;      /* of the workspace's sorter, from a first pass to its second */
     void *blas_workspace; /* NULL unless dense layers run here */
 
@@ -59,7 +66,7 @@ const char *sp_cuda_send(sp_queue *base, size_t bytes);
 /* The workspace, or NULL if the queue has failed or the workspace is smaller than that. */
 void *sp_cuda_workspace(sp_queue *queue, size_t bytes);
 
-/* On a clock that only rises. */
+sp_late_fault *sp_cuda_late_fault(sp_queue *base);
 
 SP_END_C
 #endif

@@ -150,7 +150,7 @@ template <class Rule, bool Whole> struct RowPiece {
             add(updated, updated, -rule.shrink);
         add(updated, step, -rate);
         if (rule.rounding_key) {
-            const uint64_t key = sp_random_at(rule.rounding_key, rule.first_row + row);
+            const uint64_t key = sp_row_rounding_key(&rule, row);
 #pragma unroll
             for (uint32_t i = 0; i < 4; i++)
                 updated.at[i] = sp_round_at_random(

@@ -251,9 +251,9 @@ SP_DEVICE void finish_row(Tile &tile, uint32_t last_id, Columns columns,
             tile.squares[threadIdx.x] += dot(g, g);
             return;
         }
-        float *out = job.dense + size_t{row} * (job.cell.width + 1);
+        float *out = job.dense + size_t{row} * (job.cell.width + job.has_marks);
         store(out, columns, g);
-        if (columns.first == 0)
+        if (columns.first == 0 && job.has_marks)
             out[job.cell.width] = 1;
     } else {
         const float before = Rule::has_row_state ? tile.row_states[last_id] : 0;

@@ -6,8 +6,9 @@ static void fill(sp_queue *queue, const sp_fill *jobs, size_t count)
 {
     (void)queue;
     for (const sp_fill *job = jobs; count > 0; job++, count--) {
-        for (uint32_t row = 0; row < job->cell.rows; row++) {
-            const uint64_t key = sp_random_at(job->key, (uint64_t)job->first_row + row);
+        for (uint32_t i = 0; i < job->cell.rows; i++) {
+            const uint32_t row = job->rows ? job->rows[i] : i;
+            const uint64_t key = sp_fill_key(job, i);
             for (uint32_t column = 0; column < job->cell.width; column++) {
                 const float value = sp_initial_weight(key, (uint64_t)job->first_column + column,
                                                       job->low, job->span);

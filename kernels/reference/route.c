@@ -8,7 +8,7 @@ static int64_t integer_at(const void *array, bool wide, int64_t index)
 
 static int64_t id_at(const sp_feature_job *job, const sp_checked_ids *checked, uint32_t index)
 {
-    return integer_at(job->ids, job->wide_ids, checked->first + index);
+    return sp_row_named(job, integer_at(job->ids, job->wide_ids, checked->first + index));
 }
 
 static uint32_t bag_count(const sp_feature_job *job, const sp_checked_ids *checked)
@@ -23,7 +23,7 @@ static uint32_t bag_start(const sp_feature_job *job, const sp_checked_ids *check
 
 static bool is_in_band(const sp_feature_job *job, uint32_t band, int64_t id)
 {
-    return id >= job->cuts[band] && id < job->cuts[band + 1];
+    return id >= job->cuts[band] && (id < job->cuts[band + 1] || band + 1 == job->bands);
 }
 
 static int64_t bag_length(const sp_feature_job *job, uint32_t bag)
@@ -71,7 +71,7 @@ static sp_checked_ids check_bounds(const sp_feature_job *job)
 static sp_checked_ids check_feature(const sp_feature_job *job)
 {
     const sp_checked_ids checked = check_bounds(job);
-    for (uint32_t i = 0; i < checked.count; i++) {
+    for (uint32_t i = 0; !job->has_raw_ids && i < checked.count; i++) {
         const int64_t id = id_at(job, &checked, i);
         if (id < 0 || id >= job->rows)
             return fault(SP_BAD_ID, checked.first + i, id);
@@ -127,6 +127,9 @@ static void put_id(const sp_feature_job *job, uint32_t index, int64_t first_row,
 {
     if (list->ids)
         list->ids[place] = (uint32_t)(id_at(job, &job->checked, index) - first_row);
+    if (list->keys)
+        list->keys[place] =
+            sp_mix((uint64_t)integer_at(job->ids, job->wide_ids, job->checked.first + index));
     if (list->weights)
         list->weights[place] = job->weights[job->checked.first + index];
     if (list->positions)

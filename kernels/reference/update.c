@@ -91,7 +91,7 @@ static void update_row(const sp_cell *cell, const sp_rule *rule, uint32_t row,
     if (rule->type == SHARDPLAN_ROWWISE_ADAM)
         cell->state[1][row] +=
             rule->decay2 * (squares / (float)rule->row_width - cell->state[1][row]);
-    const uint64_t key = sp_random_at(rule->rounding_key, (uint64_t)rule->first_row + row);
+    const uint64_t key = sp_row_rounding_key(rule, row);
     for (uint32_t column = 0; column < cell->width; column++) {
         const float g = g_at(cell, rule, row, gradient, column);
         float w = sp_reference_weight(cell, row, column);
@@ -106,10 +106,11 @@ static void update_row(const sp_cell *cell, const sp_rule *rule, uint32_t row,
 
 static void accumulate_row(const sp_row_update *job, uint32_t row, const row_gradient *gradient)
 {
-    float *out = job->dense + (size_t)row * (job->cell.width + 1);
+    float *out = job->dense + (size_t)row * (job->cell.width + job->has_marks);
     for (uint32_t column = 0; column < job->cell.width; column++)
         out[column] = gradient_at(gradient, column);
-    out[job->cell.width] = 1;
+    if (job->has_marks)
+        out[job->cell.width] = 1;
 }
 
 /* The row's norm, before the root is taken. */

@@ -9,6 +9,7 @@ enum { PAGE_TABLE_REACH = 32 };
 typedef struct {
     double lists, ids, hits, bags;
     double whole_ids, whole_bags; /* that were asked, had the rows not been cut */
+    double summed_hits;           /* whose gradients come summed, and so are each read once */
 } demand;
 
 static bool is_trained(const sp_table *table)
@@ -108,7 +109,7 @@ static void return_bags(const sp_model *model, sp_cost_stage stage, double bytes
 
 /* Adds the lists and partial bags of a shard, and gives what is asked of it. */
 static demand answer(const sp_model *model, const sp_table *table, const sp_shape *shape,
-                     double share, double columns, sp_cost *cost)
+                     const sp_band *band, double columns, sp_cost *cost)
 {
     const shardplan_plan *plan = model->plan;
     const sp_cut *cut = &shape->cut;
@@ -116,11 +117,12 @@ static demand answer(const sp_model *model, const sp_table *table, const sp_shap
     demand asked = {.lists = askers * (double)table->feature_count};
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = route_of(model, f, shape);
-        const sp_flow flow = sp_expected_flow(plan, f, cut, route, share);
+        const sp_flow flow =
+            sp_expected_flow(plan, f, cut, route, sp_routed_share(plan, f, route, band));
         const double partial = flow.forward_column_bytes * columns;
         const double bands =
             route == SP_ROUTE_MASKED ? (double)cut->row_bands / (double)cut->hosts : 1;
-        if (!cut->replicated || table->max_norm > 0)
+        if (!cut->replicated || sp_copies_hear_all(table))
             send_to_all(model, SP_COST_SEND_IDS, flow.list_bytes, cost);
         if (!cut->replicated)
             return_bags(model, SP_COST_SEND_BAGS, partial, bands, cost);
@@ -130,6 +132,7 @@ static demand answer(const sp_model *model, const sp_table *table, const sp_shap
         asked.ids += askers * flow.ids;
         asked.hits += askers * flow.hits;
         asked.bags += askers * flow.bags;
+        asked.summed_hits += route == SP_ROUTE_DISTINCT ? askers * flow.hits : 0;
         asked.whole_ids += askers * (double)plan->batch_size * plan->pooling_factors[f];
         asked.whole_bags += askers * (double)plan->batch_size *
                             (table->pooling == SHARDPLAN_POOL_NONE ? plan->pooling_factors[f] : 1);
@@ -175,14 +178,17 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const double row_bytes = sp_mean_row_bytes(table->dtype, columns);
     const bool is_split = shape->cut.column_bands > 1;
     sp_cost cost = {0};
-    const demand asked = answer(model, table, shape, band->share, columns, &cost);
+    const demand asked = answer(model, table, shape, band, columns, &cost);
     const sp_reads reads = sp_expected_reads(table, band, asked.whole_ids,
                                              hardware->cache_bytes / whole_row_bytes(table));
+    const double misses = SP_MIN(reads.misses, asked.hits);
     cost.gathered_bytes = asked.hits * row_bytes;
     cost.seconds[SP_COST_POOL] +=
         asked.lists * unit[SP_LIST] + asked.bags * unit[SP_BAG] +
         (asked.ids - asked.hits) * unit[SP_POOLED_ID] +
-        read_seconds(hardware, asked.hits, reads.misses, rows * whole_row_bytes(table), row_bytes);
+        read_seconds(hardware, asked.hits, misses, rows * whole_row_bytes(table), row_bytes);
+    if (sp_is_dynamic(table)) /* a bucket, and then an entry */
+        cost.seconds[SP_COST_POOL] += 2 * read_seconds(hardware, asked.hits, misses, rows * 16, 16);
 
     /* Every copy of a replicated table changes the rows that any rank named. */
     const double copies = shape->cut.replicated ? model->plan->world_size : 1;
@@ -201,8 +207,10 @@ sp_cost sp_shard_cost(const sp_model *model, const sp_table *table, const sp_sha
     const double bags = SP_MAX(asked.whole_bags, 1);
     const sp_reads gradients =
         sp_uniform_reads(bags, asked.whole_ids, hardware->cache_bytes / (width * sizeof(float)));
+    const double gradient_misses =
+        SP_MIN(band->share * gradients.misses, asked.hits - asked.summed_hits) + asked.summed_hits;
     const double gradient_reads =
-        model->coldness * read_seconds(hardware, asked.hits, band->share * gradients.misses,
+        model->coldness * read_seconds(hardware, asked.hits, gradient_misses,
                                        bags * width * sizeof(float), columns * sizeof(float));
     cost.seconds[SP_COST_UPDATE] = asked.lists * unit[SP_LIST] + asked.ids * unit[SP_SORTED_ID] +
                                    (two_passes ? 2 : 1) * gradient_reads;
@@ -246,6 +254,17 @@ static void combine(const sp_model *model, const sp_table *table, const sp_cut *
     cost->seconds[SP_COST_COMBINE] += (1 - own) * (reads + copies + rewrites);
 }
 
+/* On the distinct route, each id reads one of the rows that came back, or adds to its gradient. */
+static double home_seconds(const sp_model *model, const sp_table *table, double ids, double bags,
+                           double distinct)
+{
+    const sp_hardware *hardware = &model->hardware;
+    const double row_bytes = (double)table->columns * sizeof(float);
+    return read_seconds(hardware, ids, 0, distinct * row_bytes, row_bytes) +
+           bags * hardware->seconds[SP_BAG] +
+           (bags + distinct) * row_bytes * hardware->seconds[SP_COPIED_BYTE];
+}
+
 sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_shape *shape)
 {
     const shardplan_plan *plan = model->plan;
@@ -253,6 +272,7 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
     const sp_cut *cut = &shape->cut;
     const double bands = (double)cut->row_bands, shards = bands * (double)cut->column_bands;
     sp_cost cost = {0};
+    double sorted_at_home = 0;
     if (cut->replicated) {
         const sp_band whole = sp_typical_band(table, 1);
         cost = sp_shard_cost(model, table, shape, &whole, (double)table->columns);
@@ -266,10 +286,18 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
         const double bags = table->pooling == SHARDPLAN_POOL_NONE ? ids : (double)plan->batch_size;
         cost.seconds[SP_COST_ROUTE] +=
             ids * unit[SP_CHECKED_ID] +
-            (route == SP_ROUTE_BUCKETIZED ? ids * unit[SP_BUCKETIZED_ID] : 0) +
+            (route != SP_ROUTE_MASKED ? ids * unit[SP_BUCKETIZED_ID] : 0) +
             shards * (unit[SP_LIST] + flow.list_bytes * unit[SP_COPIED_BYTE]);
+        const double distinct = ids * plan->distinct_parts[f];
         if (!cut->replicated)
-            combine(model, table, cut, route, &flow, bags, &cost);
+            combine(model, table, cut, route, &flow, route == SP_ROUTE_DISTINCT ? distinct : bags,
+                    &cost);
+        if (route == SP_ROUTE_DISTINCT) {
+            cost.seconds[SP_COST_ROUTE] +=
+                distinct * (unit[SP_CHECKED_ID] + unit[SP_BUCKETIZED_ID]);
+            cost.seconds[SP_COST_COMBINE] += home_seconds(model, table, ids, bags, distinct);
+            sorted_at_home += ids;
+        }
         if (route == SP_ROUTE_MASKED && cut->hosts < cut->row_bands &&
             plan->local_size < plan->world_size)
             cost.extras |= SP_RELAYS;
@@ -277,7 +305,8 @@ sp_cost sp_common_cost(const sp_model *model, const sp_table *table, const sp_sh
     if (cut->column_bands > 1 && sp_needs_whole_rows(table))
         cost.extras |= SP_SUMS_ROWS;
     if (is_trained(table))
-        cost.seconds[SP_COST_SPREAD] = cost.seconds[SP_COST_COMBINE];
+        cost.seconds[SP_COST_SPREAD] =
+            cost.seconds[SP_COST_COMBINE] + sorted_at_home * unit[SP_SORTED_ID];
     return cost;
 }
 

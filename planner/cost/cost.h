@@ -38,7 +38,7 @@ typedef struct {
 typedef struct {
     sp_cut cut;
     int64_t column_hosts; /* that the shards of one row band lie on */
-    bool has_route;       /* the bound tries both routes; the runtime's choice holds otherwise */
+    bool has_route;       /* the bound tries each route; the runtime's choice holds otherwise */
     sp_route route;
 } sp_shape;
 

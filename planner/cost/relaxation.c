@@ -39,7 +39,8 @@ static sp_relaxed_cut price(const sp_model *model, const sp_table *table, const 
                             sp_route route)
 {
     sp_shape shape = range->shape;
-    shape.has_route = shape.cut.row_bands > 1;
+    shape.has_route =
+        shape.cut.row_bands > 1 || table->rows <= SP_MAX_BAND_ROWS || route == SP_ROUTE_DISTINCT;
     shape.route = route;
     const sp_cost common = sp_common_cost(model, table, &shape);
     sp_relaxed_cut cut = {.common = sp_cost_seconds(&common), .extras = common.extras};
@@ -88,22 +89,32 @@ static void add(sp_relaxation *list, sp_relaxed_cut cut)
         list->cuts[list->count++] = cut;
 }
 
-/* More bands, even slivers, can change any feature's route, so each may take either. */
+/* More bands, even slivers, can change any feature's route, so each may take any. */
 static void add_routes(sp_relaxation *list, const sp_model *model, const sp_table *table,
                        const cut_range *range)
 {
     const size_t first = list->count;
-    add(list, price(model, table, range, SP_ROUTE_BUCKETIZED));
+    const sp_route usual = range->shape.cut.row_bands > 1 ? SP_ROUTE_BUCKETIZED : SP_ROUTE_MASKED;
+    add(list, price(model, table, range, usual));
     sp_table alone = *table;
     alone.feature_count = 1;
     for (size_t f = 0; f < table->feature_count; f++) {
         alone.first_feature = table->first_feature + f;
-        const sp_relaxed_cut from = price(model, &alone, range, SP_ROUTE_BUCKETIZED);
-        const sp_relaxed_cut to = price(model, &alone, range, SP_ROUTE_MASKED);
-        for (size_t i = first, end = list->count; i < end; i++) {
-            if (f < SPELLED_FEATURES)
-                add(list, list->cuts[i]);
-            reroute(&list->cuts[i], &from, &to, f >= SPELLED_FEATURES);
+        const size_t end = list->count;
+        for (sp_route other = SP_ROUTE_MASKED; other <= SP_ROUTE_DISTINCT; other++) {
+            if (other == SP_ROUTE_DISTINCT ? !sp_repeats_ids(model->plan, alone.first_feature)
+                                           : other >= usual)
+                continue;
+            const sp_relaxed_cut from = price(model, &alone, range, usual);
+            const sp_relaxed_cut to = price(model, &alone, range, other);
+            for (size_t i = first; i < end; i++) {
+                sp_relaxed_cut changed = list->cuts[i];
+                reroute(&changed, &from, &to, f >= SPELLED_FEATURES);
+                if (f < SPELLED_FEATURES)
+                    add(list, changed);
+                else
+                    list->cuts[i] = changed;
+            }
         }
     }
 }
@@ -113,10 +124,6 @@ static void add_range(sp_relaxation *list, const sp_model *model, const sp_table
 {
     const shardplan_plan *plan = model->plan;
     sp_cut *cut = &range.shape.cut;
-    if (cut->row_bands == 1) {
-        add(list, price(model, table, &range, SP_ROUTE_MASKED));
-        return;
-    }
     add_routes(list, model, table, &range);
     /* A masked feature needs no relay if each band has its own host, which a grid's never do. */
     if (cut->column_bands == 1 && cut->hosts < cut->row_bands &&

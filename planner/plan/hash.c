@@ -44,7 +44,7 @@ static uint64_t hash_scalars(uint64_t hash, const sp_key *keys, const void *obje
 static uint64_t hash_table(uint64_t hash, const sp_table *table)
 {
     const sp_grid *grid = &table->grid;
-    const int64_t counts[] = {(int64_t)table->feature_count, grid->copies};
+    const int64_t counts[] = {(int64_t)table->feature_count, grid->copies, table->has_padding};
     hash = hash_scalars(hash_scalars(hash, sp_table_keys, table), sp_init_keys, table);
     hash = hash_scalars(hash, sp_optimizer_keys, &table->optimizer);
     if (table->id_profile) { /* routes may follow from it */

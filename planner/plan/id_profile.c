@@ -126,10 +126,26 @@ static bool complete_groups(sp_id_profile *profile, int64_t rows)
     return true;
 }
 
-bool sp_complete_id_profile(sp_id_profile *profile, int64_t rows)
+static void scatter(sp_id_profile *profile, int64_t rows)
 {
-    return profile->given.group_count > 0 ? complete_groups(profile, rows)
-                                          : complete_zipf(profile, rows);
+    for (sp_id_group *group = profile->groups; group < profile->groups + profile->group_count;
+         group++) {
+        const double share = group->share_per_row * (group->end_row - group->first_row);
+        *group = (sp_id_group){0, (double)rows, share / (double)rows, group->chance};
+    }
+    profile->knot_count = 2;
+    profile->knots[1] = rows;
+    profile->below[1] = 1;
+}
+
+bool sp_complete_id_profile(sp_id_profile *profile, int64_t rows, bool are_raw)
+{
+    if (profile->given.group_count > 0)
+        return complete_groups(profile, rows);
+    const bool ok = complete_zipf(profile, rows);
+    if (ok && are_raw)
+        scatter(profile, rows);
+    return ok;
 }
 
 void sp_id_profile_destroy(sp_id_profile *profile)

@@ -28,8 +28,9 @@ typedef struct {
     double draws; /* that were measured; INFINITY for zipf */
 } sp_id_profile;
 
-/* Works out the rest of a profile from `given`, which is valid. False when out of memory. */
-bool sp_complete_id_profile(sp_id_profile *profile, int64_t rows);
+/* Works out the rest of a profile from `given`, which is valid. False when out of memory. Raw
+ * ids scatter Zipf's ranks over the rows. */
+bool sp_complete_id_profile(sp_id_profile *profile, int64_t rows, bool are_raw);
 void sp_id_profile_destroy(sp_id_profile *profile);
 
 /* The share of the draws that names a row below `row`. */

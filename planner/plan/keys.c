@@ -23,6 +23,7 @@ static sp_choice describe_optimizer(int type)
 static const sp_choices devices = {.names = {"cpu", "cuda"}};
 static const sp_choices dtypes = {.describe = describe_dtype};
 static const sp_choices poolings = {.names = {"sum", "mean", "max", "none"}};
+static const sp_choices id_kinds = {.names = {"rows", "hashed", "dynamic"}};
 static const sp_choices optimizers = {.describe = describe_optimizer};
 const sp_choices sp_shardings = {.names = {"auto", "data_parallel", "table_wise", "row_wise",
                                            "column_wise", "table_row_wise", "table_column_wise",
@@ -106,12 +107,14 @@ const sp_key sp_table_keys[] = {
     {"description", SP_KEY_TEXT, TABLE(description, description), .may_differ = true, APART},
     {"dtype", SP_KEY_CHOICE, TABLE(dtype, dtype), .choices = &dtypes, EARLY},
     {"pooling", SP_KEY_CHOICE, TABLE(pooling, pooling), .choices = &poolings},
+    {"ids", SP_KEY_CHOICE, TABLE(ids, ids), .choices = &id_kinds, EARLY},
+    {"expire_after", SP_KEY_WHOLE, TABLE(expire_after, expire_after), .min = 1, .max = INT64_MAX},
     {.name = "feature_names"},
     {.name = "pooling_factor"},
     {"id_profile", .keys = sp_id_profile_keys},
     {"weighted", SP_KEY_SWITCH, TABLE(weighted, weighted), .fallback = false},
-    {"padding_idx", SP_KEY_WHOLE, TABLE(padding_row, padding_idx),
-     FIELD(shardplan_table, has_padding_idx), .fallback = -1, .among = FIELD(sp_table, rows)},
+    {"padding_idx", SP_KEY_WHOLE, TABLE(padding_id, padding_idx),
+     FIELD(shardplan_table, has_padding_idx), APART},
     {"max_norm", SP_KEY_REAL, TABLE(max_norm, max_norm), .interval = &positive},
     {"norm_type", SP_KEY_REAL, TABLE(norm_type, norm_type), .fallback = 2, .interval = &norm_order},
     {"weight_key", SP_KEY_NAME, TABLE(weight_key, weight_key), .reading = SP_READ_LATE},
@@ -264,6 +267,11 @@ const char *shardplan_device_name(shardplan_device device)
 const char *shardplan_dtype_name(shardplan_dtype dtype)
 {
     return sp_choice_of(&dtypes, (int)dtype).name;
+}
+
+const char *shardplan_id_kind_name(shardplan_id_kind kind)
+{
+    return sp_choice_of(&id_kinds, (int)kind).name;
 }
 
 const char *shardplan_pooling_name(shardplan_pooling pooling)

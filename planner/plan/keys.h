@@ -78,7 +78,6 @@ typedef struct sp_key {
     sp_field given, has;         /* in the public one; `has` tells a 0 from the default */
     double fallback;             /* the default */
     int64_t min, max;            /* of a whole number */
-    sp_field among;              /* or it indexes so many, from the end if negative */
     const sp_interval *interval; /* of a real */
     const sp_choices *choices;   /* where its value, or each in its list, is a choice */
     const struct sp_key *keys;   /* where its value, or each in its list, is an object */

@@ -14,8 +14,15 @@ enum {
     PER_SORTED_ID = 16,    /* a (row, bag) pair, and room to sort it */
     PER_GRADIENT_BAG = 16, /* where a bag's gradient lies */
     PER_MAX_ID = 24,       /* the same with its winners, which max keeps per id */
+    PER_DEDUPED_ID = 28,   /* its index, its place among the distinct, and a hash table */
+    PER_STORED_ROW = 31,   /* a dynamic row's entry, buckets and share of the oldest */
+    PER_KEY = 20,          /* its slot, its old stamp, and its place among the new */
+    PER_STORE = 8192,      /* the least of its pieces and of its oldest rows */
     GPU_SPAN_IDS = 256,    /* a GPU sums hot rows and long bags in such pieces */
 };
+
+/* A profile's estimate of distinct ids is less sure than that of their number. */
+#define DISTINCT_MARGIN 1.15
 
 static int64_t with_headroom(double bytes)
 {
@@ -65,13 +72,38 @@ static double sampling_margin(double count)
     return count > 0 ? 1 + SP_MAX(3 / sqrt(count) - 1.0 / SP_HEADROOM_DIVISOR, 0) : 1;
 }
 
+static double share_at_most(const shardplan_plan *plan, size_t feature, sp_route route,
+                            const sp_band *band, double askers)
+{
+    const double ids = askers * (double)plan->batch_size * plan->pooling_factors[feature];
+    const double share = sp_share_at_most(&plan->tables[plan->feature_tables[feature]], band);
+    if (route != SP_ROUTE_DISTINCT)
+        return SP_MIN(share * sampling_margin(ids * share), 1);
+    const double part = plan->distinct_parts[feature];
+    const double distinct = DISTINCT_MARGIN * sp_routed_share(plan, feature, route, band) +
+                            (share - band->share) / part;
+    return distinct * sampling_margin(ids * part * distinct);
+}
+
+/* Beside a dynamic shard's share of the rows: their map, and the rows that chance or a step's
+ * eviction, which begins with the first band, may give it beyond that share. */
+static double store_bytes(const sp_table *table, const sp_cut *cut, int64_t rows, int64_t columns,
+                          double ids)
+{
+    const double share = (double)rows, row_bytes = (double)sp_memory_total(sp_storage_memory(
+                                           table->dtype, table->optimizer.type, 1, columns));
+    const double more = 1 + (cut->row_bands > 1 ? 5 * sqrt(share) + SP_MIN(share / 16, ids) : 0);
+    return PER_STORE + 2 * row_bytes + SP_MIN(share, 1 << 17) * 2 + share * PER_STORED_ROW +
+           more * (row_bytes + PER_STORED_ROW);
+}
+
 sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut,
                           const sp_band *band, int64_t columns)
 {
     const int64_t rows = band->rows;
     if (rows == 0 || columns == 0)
         return (sp_memory){0};
-    const double askers = cut->replicated && table->max_norm == 0 ? 1 : plan->world_size;
+    const double askers = cut->replicated && !sp_copies_hear_all(table) ? 1 : plan->world_size;
     /* A rank's own list and partial bags are counted with its asking, and uncut rows are pooled
      * straight into its output, which takes those partial bags back. */
     double answered = cut->replicated ? 0 : askers - 1;
@@ -81,14 +113,12 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     double bytes = 0, ids = 0, bags = 0;
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = sp_choose_route(plan, f, cut);
-        const double share = sp_share_at_most(table, band);
-        const double ids_here =
-            askers * (double)plan->batch_size * plan->pooling_factors[f] * share;
         const sp_flow flow =
-            sp_expected_flow(plan, f, cut, route, SP_MIN(share * sampling_margin(ids_here), 1));
+            sp_expected_flow(plan, f, cut, route, share_at_most(plan, f, route, band, askers));
         const double partial = flow.column_bytes * (double)columns;
         bytes += (askers - 1) * flow.list_bytes + answered * partial + askers * PER_LOOKUP;
         bytes += table->weighted ? askers * flow.ids * sizeof(float) : 0; /* their gradients */
+        bytes += sp_is_dynamic(table) ? askers * (flow.ids * PER_KEY + PER_LIST) : 0;
         bytes += backwards * askers * (flow.list_bytes + partial);
         bytes += (double)(plan->accumulate + (plan->accumulate > 0)) * askers * PER_KEPT_LOOKUP;
         /* As a relay it receives its host's partials for its share of the other hosts' ranks. */
@@ -108,14 +138,32 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
     memory.buffers = with_headroom(
         bytes + row_update_bytes(plan, table, cut, (double)rows, (double)columns, ids, bags));
+    if (sp_is_dynamic(table))
+        memory.buffers =
+            sp_add(memory.buffers, sp_whole_bytes(store_bytes(table, cut, rows, columns, ids)));
     return memory;
+}
+
+/* On the distinct route: the ids, their rows, and the sums of their gradients. */
+static double home_bytes(const shardplan_plan *plan, const sp_table *table, size_t feature,
+                         double distinct)
+{
+    const double ids = (double)plan->batch_size * plan->pooling_factors[feature];
+    const double width = (double)table->columns;
+    const double bags = table->pooling == SHARDPLAN_POOL_NONE ? ids : (double)plan->batch_size;
+    const sp_cut uncut = {.row_bands = 1, .column_bands = 1};
+    return 2 * PER_FEATURE + ids * (PER_DEDUPED_ID + (table->weighted ? 4 : 0)) +
+           distinct * (sp_mean_row_bytes(table->dtype, width) +
+                       (table->optimizer.type ? width * sizeof(float) : 0)) +
+           row_update_bytes(plan, table, &uncut, distinct, width, ids, bags) -
+           (table->optimizer.type || table->max_norm > 0 ? ids * PER_SORTED_ID : 0);
 }
 
 int64_t sp_asking_bytes(const shardplan_plan *plan, const sp_table *table, const sp_cut *cut)
 {
     const double bands = (double)cut->row_bands, batch = (double)plan->batch_size;
     const bool pools_in_place = cut->replicated || (plan->world_size == 1 && cut->row_bands == 1);
-    const double receivers = cut->replicated && table->max_norm > 0
+    const double receivers = cut->replicated && sp_copies_hear_all(table)
                                  ? plan->world_size
                                  : bands * (double)cut->column_bands;
     /* A GPU bucketizes by sorting. */
@@ -124,10 +172,15 @@ int64_t sp_asking_bytes(const shardplan_plan *plan, const sp_table *table, const
     double bytes = 0;
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const sp_route route = sp_choose_route(plan, f, cut);
-        const sp_flow flow = sp_expected_flow(plan, f, cut, route, 1 / bands);
+        const double distinct = batch * plan->pooling_factors[f] * plan->distinct_parts[f];
+        const double margin =
+            route == SP_ROUTE_DISTINCT ? DISTINCT_MARGIN * sampling_margin(distinct) : 1;
+        const sp_flow flow = sp_expected_flow(plan, f, cut, route, margin / bands);
+        if (route == SP_ROUTE_DISTINCT)
+            bytes += home_bytes(plan, table, f, margin * distinct);
         bytes += PER_FEATURE + batch * sizeof(uint32_t) + receivers * (flow.list_bytes + PER_LIST);
         double partials = bands;
-        if (route == SP_ROUTE_BUCKETIZED)
+        if (route != SP_ROUTE_MASKED)
             bytes += bands * flow.ids * per_bucketized_id;
         else /* one from each other host, and at worst all from the rank's own */
             partials = (double)(cut->hosts - 1 + sp_divide_up(cut->row_bands, cut->hosts));

@@ -12,7 +12,8 @@ static bool describe_table(const sp_table *table, sp_parameter *out)
                           .rows = table->rows,
                           .columns = table->columns,
                           .dtype = table->dtype,
-                          .padding_row = table->padding_row,
+                          .padding_row = sp_padding_row(table),
+                          .ids = table->ids,
                           .init_min = table->init_min,
                           .init_max = table->init_max,
                           .optimizer = table->optimizer};

@@ -30,6 +30,7 @@ void shardplan_plan_destroy(shardplan_plan *plan)
     free((void *)plan->plain_names);
     free(plan->feature_tables);
     free(plan->pooling_factors);
+    free(plan->distinct_parts);
     free(plan->dense.layers);
     free(plan->memory_limits);
     free(plan->memory);

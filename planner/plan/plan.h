@@ -17,9 +17,12 @@ typedef struct {
     shardplan_dtype dtype;
     shardplan_pooling pooling;
     size_t first_feature, feature_count; /* in the plan's features */
-    int64_t padding_row;                 /* from 0, or -1 for none */
-    double max_norm;                     /* 0: none */
-    double norm_type;                    /* may be INFINITY */
+    shardplan_id_kind ids;
+    int64_t expire_after; /* 0: never */
+    bool has_padding;
+    int64_t padding_id; /* a row, from 0; or a raw id */
+    double max_norm;    /* 0: none */
+    double norm_type;   /* may be INFINITY */
     double init_min, init_max;
     shardplan_optimizer optimizer; /* the one in force */
     bool frozen;                   /* it has none, whatever the plan's is */
@@ -67,6 +70,7 @@ struct shardplan_plan {
     const char **plain_names;   /* as the tables list them */
     size_t *feature_tables;
     double *pooling_factors;
+    double *distinct_parts; /* of the ids in a rank's batch, by the table's id profile; else 1 */
 
     sp_dense dense;
 
@@ -82,6 +86,23 @@ struct shardplan_plan {
 static inline bool sp_op_has_weights(shardplan_op op)
 {
     return op == SHARDPLAN_LINEAR || op == SHARDPLAN_LAYER_NORM;
+}
+
+static inline bool sp_is_dynamic(const sp_table *table)
+{
+    return table->ids == SHARDPLAN_IDS_DYNAMIC;
+}
+
+/* -1 for none, as with raw ids. */
+static inline int64_t sp_padding_row(const sp_table *table)
+{
+    return table->has_padding && table->ids == SHARDPLAN_IDS_ROWS ? table->padding_id : -1;
+}
+
+/* Whether each copy of a replicated table needs every rank's ids, to stay equal. */
+static inline bool sp_copies_hear_all(const sp_table *table)
+{
+    return table->max_norm > 0 || sp_is_dynamic(table);
 }
 
 /* Whether the cells of a row band must exchange a number per row. */

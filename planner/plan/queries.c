@@ -1,3 +1,4 @@
+#include "base/random.h"
 #include "base/sized.h"
 #include "planner/plan/keys.h"
 #include "planner/plan/memory.h"
@@ -57,9 +58,13 @@ shardplan_status shardplan_plan_table(const shardplan_plan *plan, size_t table,
     };
     sp_give_scalars(sp_table_keys, SP_ALL, own, &described);
     sp_give_scalars(sp_init_keys, SP_ALL, own, &described);
-    described.has_padding_idx = own->padding_row >= 0;
-    described.padding_idx = SP_MAX(own->padding_row, 0);
+    described.has_padding_idx = own->has_padding;
     return sp_write_sized(out, &described, sizeof described);
+}
+
+int64_t shardplan_slot(int64_t id, int64_t num_embeddings)
+{
+    return sp_slot_of(sp_mix((uint64_t)id), num_embeddings);
 }
 
 shardplan_sharding shardplan_plan_sharding(const shardplan_plan *plan, size_t table)

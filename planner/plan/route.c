@@ -6,7 +6,7 @@
 
 /* In bytes moved within a host. They are constants, not part of a hardware profile, so that a
  * profile never changes the order of a sum. */
-enum { BUCKETIZING_ONE_ID = 16, ONE_BYTE_BETWEEN_HOSTS = 8 };
+enum { BUCKETIZING_ONE_ID = 16, POOLING_ONE_ID_AT_HOME = 24, ONE_BYTE_BETWEEN_HOSTS = 8 };
 
 static int64_t count_bands(const int64_t *cuts, int64_t bands)
 {
@@ -57,12 +57,39 @@ static double chance_of_a_hit(double share, double length)
     return 1 - miss;
 }
 
+double sp_routed_share(const shardplan_plan *plan, size_t feature, sp_route route,
+                       const sp_band *band)
+{
+    const sp_table *table = &plan->tables[plan->feature_tables[feature]];
+    const double ids = (double)plan->batch_size * plan->pooling_factors[feature];
+    if (route != SP_ROUTE_DISTINCT || band->within.size == table->rows)
+        return band->share;
+    return sp_distinct_ids(table, band, ids) / (ids * plan->distinct_parts[feature]);
+}
+
+static double id_bytes(const sp_table *table)
+{
+    return sp_is_dynamic(table) ? 8 : 4;
+}
+
+static sp_flow distinct_flow(const sp_table *table, double ids)
+{
+    return (sp_flow){ids,
+                     ids,
+                     ids,
+                     ids * id_bytes(table),
+                     ids * sizeof(float),
+                     ids * (table->dtype == SHARDPLAN_FP32 ? 4 : 2)};
+}
+
 sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
                          sp_route route, double share)
 {
     const sp_table *table = &plan->tables[plan->feature_tables[feature]];
     const shardplan_pooling pooling = table->pooling;
     const double factor = plan->pooling_factors[feature], ids = (double)plan->batch_size * factor;
+    if (route == SP_ROUTE_DISTINCT)
+        return distinct_flow(table, ids * plan->distinct_parts[feature] * share);
     const bool unpooled = pooling == SHARDPLAN_POOL_NONE, is_max = pooling == SHARDPLAN_POOL_MAX;
     const double length = unpooled ? 1 : factor;
     sp_flow flow = {.ids = ids, .hits = ids * share};
@@ -75,8 +102,8 @@ sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cu
     }
     const bool has_positions = is_max && route == SP_ROUTE_BUCKETIZED;
     const bool has_scales = pooling == SHARDPLAN_POOL_MEAN && cut->row_bands == 1;
-    flow.list_bytes = 4 * (flow.ids * (1 + has_positions + table->weighted) +
-                           flow.bags * (has_offsets + has_scales));
+    flow.list_bytes = flow.ids * (id_bytes(table) + 4 * (has_positions + table->weighted)) +
+                      4 * flow.bags * (has_offsets + has_scales);
     /* A partial max carries its winner, unless it is whole and no gradient will follow. */
     const bool trains = table->optimizer.type != SHARDPLAN_NO_OPTIMIZER;
     flow.column_bytes = flow.bags * (is_max && (cut->row_bands > 1 || trains) ? 8 : 4);
@@ -96,22 +123,42 @@ static double route_cost(const shardplan_plan *plan, size_t feature, const sp_cu
     const double partial = flow.column_bytes * (double)table->columns / (double)cut->column_bands;
     const double off_host = 1 - (double)plan->local_size / plan->world_size;
     const double crossings = route == SP_ROUTE_MASKED ? (double)cut->hosts : bands;
-    return bands * (flow.list_bytes + partial) +
+    const double ids = (double)plan->batch_size * plan->pooling_factors[feature];
+    const double at_home =
+        route == SP_ROUTE_DISTINCT ? POOLING_ONE_ID_AT_HOME * ids + bands * partial / 2 : 0;
+    return bands * (flow.list_bytes + partial) + at_home +
            ONE_BYTE_BETWEEN_HOSTS * off_host * (bands * flow.list_bytes + crossings * partial) +
-           (route == SP_ROUTE_BUCKETIZED ? BUCKETIZING_ONE_ID * bands * flow.ids : 0);
+           (route != SP_ROUTE_MASKED ? BUCKETIZING_ONE_ID * bands * flow.ids : 0);
 }
 
-sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut)
+static sp_route choose_for_every_id(const shardplan_plan *plan, size_t feature, const sp_cut *cut)
 {
     const sp_table *table = &plan->tables[plan->feature_tables[feature]];
-    if (table->rows > SP_MAX_BAND_ROWS)
-        return SP_ROUTE_BUCKETIZED;
-    if (cut->row_bands == 1)
+    if (cut->row_bands == 1 && (table->rows <= SP_MAX_BAND_ROWS || sp_is_dynamic(table)))
         return SP_ROUTE_MASKED;
-    if (table->pooling == SHARDPLAN_POOL_NONE)
+    if (table->rows > SP_MAX_BAND_ROWS || sp_is_dynamic(table) ||
+        table->pooling == SHARDPLAN_POOL_NONE)
         return SP_ROUTE_BUCKETIZED;
     return route_cost(plan, feature, cut, SP_ROUTE_MASKED) <
                    route_cost(plan, feature, cut, SP_ROUTE_BUCKETIZED)
                ? SP_ROUTE_MASKED
                : SP_ROUTE_BUCKETIZED;
+}
+
+bool sp_repeats_ids(const shardplan_plan *plan, size_t feature)
+{
+    const sp_table *table = &plan->tables[plan->feature_tables[feature]];
+    /* The gradient of per-id weights must see what a later max_norm did to the owner's rows. */
+    return plan->world_size > 1 && plan->distinct_parts[feature] < 0.75 &&
+           !(table->max_norm > 0 && table->pooling == SHARDPLAN_POOL_SUM);
+}
+
+sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut)
+{
+    const sp_route plain = choose_for_every_id(plan, feature, cut);
+    return !cut->replicated && sp_repeats_ids(plan, feature) &&
+                   route_cost(plan, feature, cut, SP_ROUTE_DISTINCT) <
+                       route_cost(plan, feature, cut, plain)
+               ? SP_ROUTE_DISTINCT
+               : plain;
 }

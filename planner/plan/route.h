@@ -24,9 +24,14 @@ typedef enum {
      * is also the route of uncut rows. */
     SP_ROUTE_MASKED,
     /* Each id goes to its band alone, and only non-empty partial bags come back. */
-    SP_ROUTE_BUCKETIZED
+    SP_ROUTE_BUCKETIZED,
+    /* Each id goes to its band once, however often it repeats. The asker pools the rows that come
+     * back, and sums each one's gradient. */
+    SP_ROUTE_DISTINCT
 } sp_route;
 
+/* Whether its ids repeat enough for the distinct route to be weighed. */
+bool sp_repeats_ids(const shardplan_plan *plan, size_t feature);
 sp_route sp_choose_route(const shardplan_plan *plan, size_t feature, const sp_cut *cut);
 
 /* What one rank's batch of a feature is expected to exchange with one cell. */
@@ -39,7 +44,10 @@ typedef struct {
     double forward_column_bytes; /* of those bags: single rows and maxima travel as stored */
 } sp_flow;
 
-/* `share` is the cell's part of the table's ids. */
+/* A band's part of the ids that the route sends. */
+double sp_routed_share(const shardplan_plan *plan, size_t feature, sp_route route,
+                       const sp_band *band);
+/* `share` is the cell's part of those. */
 sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
                          sp_route route, double share);
 

@@ -1,4 +1,5 @@
 #include "base/alloc.h"
+#include "base/random.h"
 #include "base/sized.h"
 #include "planner/builder.h"
 #include "planner/json/write.h"
@@ -73,7 +74,7 @@ static shardplan_status check_batch(const shardplan_plan *plan, const shardplan_
         return sp_fail(error, SHARDPLAN_INVALID,
                        "feature \"%s\": per-id weights go only with pooling sum, not %s", name,
                        shardplan_pooling_name(table->pooling));
-    for (int64_t i = 0; i < batch->id_count; i++) {
+    for (int64_t i = 0; table->ids == SHARDPLAN_IDS_ROWS && i < batch->id_count; i++) {
         if (batch->ids[i] < 0 || batch->ids[i] >= table->rows)
             return sp_fail(
                 error, SHARDPLAN_INVALID,
@@ -129,6 +130,33 @@ static bool set_features(const shardplan_profiler *profiler, const sp_table *tab
            (!weighted || sp_set(entry, "weighted", json_true()));
 }
 
+static int by_id(const void *left, const void *right)
+{
+    const sp_id_count *a = left, *b = right;
+    if (a->id != b->id)
+        return a->id < b->id ? -1 : 1;
+    return (a->draws > b->draws) - (a->draws < b->draws);
+}
+
+/* Turns raw ids into their slots, in order, and gives how many entries are left. Padding has no
+ * slot, but travels with the last band. Ids that collide in a hashed table are one row. */
+static size_t find_slots(const sp_table *table, sp_id_count *counts, size_t count)
+{
+    for (sp_id_count *entry = counts; entry < counts + count; entry++)
+        entry->id = (uint64_t)(table->has_padding && (int64_t)entry->id == table->padding_id
+                                   ? table->rows - 1
+                                   : sp_slot_of(sp_mix(entry->id), table->rows));
+    qsort(counts, count, sizeof *counts, by_id);
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (left > 0 && counts[i].id == counts[left - 1].id && !sp_is_dynamic(table))
+            counts[left - 1].draws += counts[i].draws;
+        else
+            counts[left++] = counts[i];
+    }
+    return left;
+}
+
 static bool set_id_profile(const shardplan_profiler *profiler, size_t table, json_t *entry)
 {
     const shardplan_plan *plan = profiler->plan;
@@ -140,10 +168,16 @@ static bool set_id_profile(const shardplan_profiler *profiler, size_t table, jso
     int64_t groups[GROUPS_PER_TABLE][SP_GROUP_FIELDS];
     size_t count;
     sp_id_count *counts = sp_count_ids(sample, &count);
+    if (!counts)
+        return false;
+    const sp_table *own = &plan->tables[table];
+    const bool are_raw = own->ids != SHARDPLAN_IDS_ROWS;
+    const int64_t distinct = sp_estimate_distinct(sample, count);
+    if (are_raw)
+        count = find_slots(own, counts, count);
     const shardplan_id_profile profile = {
-        .distinct_ids = SP_MIN(sp_estimate_distinct(sample, count), plan->tables[table].rows),
-        .group_count =
-            counts ? sp_group_ids(counts, count, plan->tables[table].rows, most, groups) : 0,
+        .distinct_ids = are_raw ? distinct : SP_MIN(distinct, own->rows),
+        .group_count = sp_group_ids(counts, count, own->rows, most, groups),
         .groups = (const int64_t *)groups};
     free(counts);
     return profile.group_count > 0 && sp_set_id_profile(entry, &profile);

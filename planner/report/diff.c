@@ -43,7 +43,7 @@ static bool compare_table(shardplan_diff *diff, const sp_table *old, const sp_ta
 {
     const bool new_optimizer = old && old->optimizer.type != table->optimizer.type;
     if (!old || old->rows != table->rows || old->columns != table->columns ||
-        old->dtype != table->dtype) {
+        old->dtype != table->dtype || old->ids != table->ids) {
         add_change(diff, table, old ? SHARDPLAN_TABLE_RESHAPED : SHARDPLAN_TABLE_ADDED, 0,
                    new_optimizer);
         return true;

@@ -75,6 +75,20 @@ static void put_ranks(const shardplan_report *report, sp_text *out)
     }
 }
 
+static void put_id_notes(sp_text *out, const sp_table *table, const shardplan_load *load)
+{
+    if (load->distinct_features > 0)
+        sp_put(out, "; distinct route");
+    if (load->distinct_features > 0 && (size_t)load->distinct_features < table->feature_count)
+        sp_text_printf(out, " for %" PRId64 " of %zu features", load->distinct_features,
+                       table->feature_count);
+    if (table->ids != SHARDPLAN_IDS_ROWS)
+        sp_text_printf(out, "; %s", shardplan_id_kind_name(table->ids));
+    if (load->colliding_share >= 0)
+        sp_text_printf(out, ", %.2f%% of %" PRId64 " ids collide", 100 * load->colliding_share,
+                       table->id_profile->given.distinct_ids);
+}
+
 static void put_tables(const shardplan_report *report, sp_text *out)
 {
     const shardplan_plan *plan = report->plan;
@@ -89,6 +103,7 @@ static void put_tables(const shardplan_report *report, sp_text *out)
         put_load(out, &report->tables[t]);
         sp_put(out, "  ");
         sp_put_placement(out, plan, &plan->tables[t]);
+        put_id_notes(out, &plan->tables[t], &report->tables[t]);
         sp_put(out, "\n");
     }
     if (report->reasons.length > 0)
@@ -153,6 +168,9 @@ static json_t *table_json(const sp_table *table, const shardplan_load *load)
                                shardplan_sharding_name(table->directive.type));
     const bool ok =
         set_load(object, load) &&
+        sp_set(object, "distinct_features", json_integer(load->distinct_features)) &&
+        sp_set(object, "colliding_share",
+               load->colliding_share >= 0 ? json_real(load->colliding_share) : json_null()) &&
         sp_set(object, "reason", load->reason ? json_string(load->reason) : json_null());
     return sp_keep_if(ok, object);
 }

@@ -19,6 +19,14 @@ static void add_load(shardplan_load *load, const sp_cost *cost, double times, do
     load->network_bytes += times * cost->network_bytes;
 }
 
+static double colliding_share(const sp_table *table)
+{
+    const int64_t ids = table->id_profile ? table->id_profile->given.distinct_ids : 0;
+    if (table->ids != SHARDPLAN_IDS_HASHED || ids == 0)
+        return -1;
+    return ids == 1 ? 0 : -expm1((double)(ids - 1) * log1p(-1 / (double)table->rows));
+}
+
 /* `own` has zeros for each rank, before and after. */
 static void weigh_table(shardplan_report *report, size_t t, const sp_placement *placement,
                         sp_rank_load *own)
@@ -48,6 +56,10 @@ static void weigh_table(shardplan_report *report, size_t t, const sp_placement *
     for (int stage = 0; stage < SP_SHARD_STAGES; stage++)
         report->alone_ms[t] += 1e3 * peak[stage];
     load->memory_bytes = sp_whole_bytes(bytes);
+    load->colliding_share = colliding_share(table);
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++)
+        load->distinct_features +=
+            sp_choose_route(report->plan, f, &placement->shape.cut) == SP_ROUTE_DISTINCT;
     load->shards = placement->shape.cut.replicated ? world_size : (int64_t)placement->count;
 }
 
@@ -71,6 +83,7 @@ static bool weigh_tables_and_ranks(shardplan_report *report)
     for (int rank = 0; rank < plan->world_size; rank++) {
         add_load(&report->ranks[rank], &report->common, 1, 1e3);
         report->ranks[rank].shards += replicated;
+        report->ranks[rank].colliding_share = -1;
         report->ranks[rank].memory_bytes = sp_memory_total(plan->memory[rank]);
     }
     const char *reason = report->reasons.data;

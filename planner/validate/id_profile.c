@@ -53,7 +53,8 @@ void sp_read_id_profile(const sp_node *node, sp_table *table)
     if (groups.value)
         read_groups(&groups, table->rows, &profile->given);
     if (node->faults->count == earlier_faults && table->rows > 0 &&
-        sp_allocated(node->faults, sp_complete_id_profile(profile, table->rows)))
+        sp_allocated(node->faults, sp_complete_id_profile(profile, table->rows,
+                                                          table->ids != SHARDPLAN_IDS_ROWS)))
         table->id_profile = profile;
     else
         sp_id_profile_destroy(profile);

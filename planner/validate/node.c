@@ -392,7 +392,7 @@ bool sp_read_name(const sp_node *node, const char **out)
 }
 
 /* A switch, a whole number or a choice. */
-static bool read_integer(const sp_node *node, const sp_key *key, const void *object, int64_t *out)
+static bool read_integer(const sp_node *node, const sp_key *key, int64_t *out)
 {
     if (key->type == SP_KEY_SWITCH) {
         if (json_is_boolean(node->value))
@@ -407,12 +407,7 @@ static bool read_integer(const sp_node *node, const sp_key *key, const void *obj
         *out = choice;
         return ok;
     }
-    if (key->among.size == 0)
-        return sp_read_whole(node, key->min, key->max, out);
-    const int64_t known = sp_get_whole(object, key->among), count = known > 0 ? known : SP_MAX_ROWS;
-    const bool ok = sp_read_whole(node, -count, count - 1, out);
-    *out += ok && *out < 0 ? count : 0;
-    return ok;
+    return sp_read_whole(node, key->min, key->max, out);
 }
 
 static bool read_scalar(const sp_node *node, const sp_key *key, void *object)
@@ -429,7 +424,7 @@ static bool read_scalar(const sp_node *node, const sp_key *key, void *object)
         return is_default || (key->type == SP_KEY_NAME ? sp_read_name : read_text)(node, text);
     }
     int64_t whole = (int64_t)key->fallback;
-    const bool ok = is_default || read_integer(node, key, object, &whole);
+    const bool ok = is_default || read_integer(node, key, &whole);
     sp_set_whole(object, key->place, whole);
     return ok;
 }

@@ -66,6 +66,32 @@ static void read_init(const sp_node *node, sp_table *table)
         sp_refuse(&max, "a number at most %g above min, which is %g", FLT_MAX, table->init_min);
 }
 
+static void read_ids(const sp_node *node, sp_table *table)
+{
+    const sp_node padding = sp_member(node, "padding_idx"),
+                  expiry = sp_member(node, "expire_after");
+    const int64_t rows = table->rows > 0 ? table->rows : SP_MAX_ROWS;
+    const bool are_raw = table->ids != SHARDPLAN_IDS_ROWS;
+    table->has_padding =
+        padding.value && sp_read_whole(&padding, are_raw ? INT64_MIN : -rows,
+                                       are_raw ? INT64_MAX : rows - 1, &table->padding_id);
+    if (!are_raw && table->padding_id < 0)
+        table->padding_id += rows;
+    if (table->expire_after > 0 && !sp_is_dynamic(table))
+        sp_refuse(&expiry, "only with \"ids\": \"dynamic\", not \"%s\"",
+                  shardplan_id_kind_name(table->ids));
+}
+
+static void estimate_repeats(shardplan_plan *plan, const sp_table *table)
+{
+    const sp_band whole = sp_typical_band(table, 1);
+    for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
+        const double ids = (double)plan->batch_size * plan->pooling_factors[f];
+        plan->distinct_parts[f] =
+            table->id_profile && ids >= 1 ? sp_distinct_ids(table, &whole, ids) / ids : 1;
+    }
+}
+
 static void read_table(const sp_node *node, shardplan_plan *plan, json_t *readers)
 {
     sp_table *table = &plan->tables[node->index];
@@ -83,7 +109,10 @@ static void read_table(const sp_node *node, shardplan_plan *plan, json_t *reader
                   shardplan_pooling_name(table->pooling));
     read_pooling_factors(&factors, table->feature_count,
                          &plan->pooling_factors[table->first_feature]);
+    read_ids(node, table);
     sp_read_id_profile(&profile, table);
+    if (table->rows > 0)
+        estimate_repeats(plan, table);
     read_init(&init, table);
     if (sharding.value)
         sp_read_directive(&sharding, plan, table);
@@ -99,8 +128,9 @@ static bool allocate_tables(const json_t *list, shardplan_plan *plan)
     plan->plain_names = SP_NEW(const char *, plan->feature_count);
     plan->feature_tables = SP_NEW(size_t, plan->feature_count);
     plan->pooling_factors = SP_NEW(double, plan->feature_count);
+    plan->distinct_parts = SP_NEW(double, plan->feature_count);
     if (!plan->tables || !plan->feature_names || !plan->plain_names || !plan->feature_tables ||
-        !plan->pooling_factors)
+        !plan->pooling_factors || !plan->distinct_parts)
         return false;
     plan->table_count = count;
     for (size_t t = 0, feature = 0; t < count; t++) {

@@ -20,6 +20,8 @@ typedef struct {
     int current_gpu;           /* -1 for none */
     int slices_per_card;       /* above 1, the GPUs are MIG slices that share a bus id */
     void *(*create_stream)(void);
+    void (*capture)(void *stream); /* from now on its work makes the graph; NULL ends that */
+    void (*replay)(void *stream);  /* queues the graph */
 } sp_emulator_controls;
 
 SP_BEGIN_C

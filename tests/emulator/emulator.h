@@ -69,6 +69,9 @@ void enqueue_kernel(cudaStream_t stream, std::function<void()> kernel);
 /* Runs the stream up to the ticket, or until it has to wait: false then. */
 bool advance(const Ticket &ticket);
 void *create_stream();
+void capture(void *stream);
+void replay(void *stream);
+void refuse_in_capture(const char *what);
 
 void launch(cudaStream_t stream, unsigned blocks, unsigned threads, std::function<void()> thread);
 /* For the threads of a kernel. */

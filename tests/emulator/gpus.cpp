@@ -6,7 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
-sp_emulator_controls sp_emulator = {0, 0, 0, 0, 0, 0, 0, 0, 0, -1, 1, emulator::create_stream};
+sp_emulator_controls sp_emulator = {
+    0, 0, 0, 0, 0, 0, 0, 0, 0, -1, 1, emulator::create_stream, emulator::capture, emulator::replay};
 
 void emulator::refuse(const char *format, ...)
 {
@@ -74,12 +75,21 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function
                                              unsigned long long, void *)
 {
     *function = nullptr;
-    if (strcmp(symbol, "cuCtxGetCurrent") == 0)
-        *function = reinterpret_cast<void *>(get_context);
-    if (strcmp(symbol, "cuCtxSetCurrent") == 0)
-        *function = reinterpret_cast<void *>(set_context);
-    if (strcmp(symbol, "cuPointerGetAttributes") == 0)
-        *function = reinterpret_cast<void *>(emulator::describe_pointer);
+    const auto offer = [=](const char *name, auto found) {
+        if (strcmp(symbol, name) == 0)
+            *function = reinterpret_cast<void *>(found);
+    };
+    offer("cuCtxGetCurrent", get_context);
+    offer("cuCtxSetCurrent", set_context);
+    offer("cuPointerGetAttributes", emulator::describe_pointer);
+    offer("cuMemGetAllocationGranularity", cuMemGetAllocationGranularity);
+    offer("cuMemAddressReserve", cuMemAddressReserve);
+    offer("cuMemAddressFree", cuMemAddressFree);
+    offer("cuMemCreate", cuMemCreate);
+    offer("cuMemRelease", cuMemRelease);
+    offer("cuMemMap", cuMemMap);
+    offer("cuMemUnmap", cuMemUnmap);
+    offer("cuMemSetAccess", cuMemSetAccess);
     return cudaSuccess;
 }
 
@@ -91,7 +101,7 @@ cudaError_t cudaGetDeviceCount(int *count)
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device)
 {
-    *properties = {emulator::bus_of(checked_gpu(device)), 0, 0};
+    *properties = {size_t{1} << 30, emulator::bus_of(checked_gpu(device)), 0, 0};
     return cudaSuccess;
 }
 

@@ -23,6 +23,7 @@ constexpr size_t alignment = 256, largest_allocation = size_t{16} << 30, most_ga
 /* As floats NaNs, and as indexes far out of range. */
 constexpr char garbage = '\xff', fence = '\xa5';
 constexpr int pinned = -1;
+constexpr size_t granule = 2 << 20;
 const size_t page = sysconf(_SC_PAGESIZE);
 
 struct Allocation {
@@ -31,10 +32,11 @@ struct Allocation {
     int gpu; /* or pinned */
     bool is_open;
     emulator::Mark *marks; /* of the data */
+    size_t reserved = 0;   /* addresses, of which the pages are the mapped start */
 
     size_t mark_bytes() const
     {
-        return (bytes / emulator::marked_bytes + 1) * sizeof *marks;
+        return (std::max(bytes, reserved) / emulator::marked_bytes + 1) * sizeof *marks;
     }
 
     bool holds(const void *memory, size_t count) const
@@ -100,10 +102,17 @@ void check_fence(char *start, size_t bytes)
         emulator::refuse("a store outside an allocation");
 }
 
-cudaError_t allocate(void **memory, size_t bytes, int gpu)
+bool fails(size_t bytes)
 {
     emulator::current_gpu();
-    if (++sp_emulator.allocations == sp_emulator.failing_allocation || bytes > largest_allocation)
+    emulator::refuse_in_capture("allocating");
+    return ++sp_emulator.allocations == sp_emulator.failing_allocation ||
+           bytes > largest_allocation;
+}
+
+cudaError_t allocate(void **memory, size_t bytes, int gpu)
+{
+    if (fails(bytes))
         return cudaErrorMemoryAllocation;
     const size_t page_bytes = sp_round_up(bytes, page);
     char *pages = map(page_bytes + 2 * page, PROT_NONE) + page;
@@ -122,7 +131,8 @@ cudaError_t allocate(void **memory, size_t bytes, int gpu)
 cudaError_t release(void *memory, bool is_pinned)
 {
     const auto entry = allocations.find(memory);
-    if (entry == allocations.end() || (entry->second.gpu == pinned) != is_pinned)
+    if (entry == allocations.end() || (entry->second.gpu == pinned) != is_pinned ||
+        entry->second.reserved > 0)
         emulator::refuse("%p is freed, but is no allocation of that kind", memory);
     Allocation &freed = entry->second;
     freed.set_open(true);
@@ -132,6 +142,16 @@ cudaError_t release(void *memory, bool is_pinned)
     allocations.erase(entry);
     std::fill(std::begin(recent), std::end(recent), nullptr);
     return cudaSuccess;
+}
+
+/* The reservation in which `end` is where the accessible bytes end. */
+Allocation &reservation_up_to(CUdeviceptr end, size_t more)
+{
+    Allocation *found = allocation_with(reinterpret_cast<void *>(end));
+    if (!found || reinterpret_cast<CUdeviceptr>(found->data + found->bytes) != end ||
+        more % granule != 0 || found->bytes + more > found->reserved)
+        emulator::refuse("a range that does not continue or end a reservation's mapped part");
+    return *found;
 }
 
 } // namespace
@@ -199,6 +219,74 @@ CUresult emulator::describe_pointer(unsigned count, CUpointer_attribute *attribu
             break;
         }
     }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *, int)
+{
+    *bytes = granule;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t, CUdeviceptr,
+                             unsigned long long)
+{
+    char *pages = map(bytes + page, PROT_NONE);
+    Allocation &made = allocations[pages];
+    made = {pages, pages, 0, 0, emulator::current_gpu(), false, nullptr, bytes};
+    made.marks = reinterpret_cast<emulator::Mark *>(map(made.mark_bytes(), PROT_READ | PROT_WRITE));
+    *start = reinterpret_cast<CUdeviceptr>(pages);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr start, size_t bytes)
+{
+    const Allocation freed = reservation_up_to(start, bytes);
+    if (bytes != freed.reserved)
+        emulator::refuse("a part of a reservation is freed");
+    munmap(freed.pages, bytes + page);
+    munmap(freed.marks, freed.mark_bytes());
+    allocations.erase(freed.data);
+    std::fill(std::begin(recent), std::end(recent), nullptr);
+    return CUDA_SUCCESS;
+}
+
+/* A handle is its size. */
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                     const CUmemAllocationProp *, unsigned long long)
+{
+    *handle = bytes;
+    return fails(bytes) ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t, CUmemGenericAllocationHandle handle,
+                  unsigned long long)
+{
+    reservation_up_to(start, bytes);
+    if (handle != bytes)
+        emulator::refuse("a part of a handle is mapped");
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr start, size_t bytes, const CUmemAccessDesc *, size_t)
+{
+    Allocation &grown = reservation_up_to(start, bytes);
+    grown.page_bytes = grown.bytes += bytes;
+    grown.set_open(true);
+    memset(reinterpret_cast<void *>(start), garbage, std::min(bytes, most_garbage));
+    grown.set_open(false);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemUnmap(CUdeviceptr start, size_t bytes)
+{
+    Allocation &shrunk = reservation_up_to(start + bytes, 0);
+    shrunk.page_bytes = shrunk.bytes -= bytes;
     return CUDA_SUCCESS;
 }
 

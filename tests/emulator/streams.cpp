@@ -22,6 +22,8 @@ namespace
 
 CUstream_st default_stream, callers_own_stream;
 std::list<CUstream_st> other_streams;
+void *captured;
+std::deque<emulator::Work> graph;
 
 CUstream_st *named(cudaStream_t stream)
 {
@@ -48,9 +50,39 @@ void *emulator::create_stream()
     return &other_streams.emplace_back();
 }
 
+void emulator::capture(void *stream)
+{
+    if (stream)
+        graph.clear();
+    captured = stream;
+}
+
+void emulator::replay(void *stream)
+{
+    std::deque<Work> &work = named(static_cast<cudaStream_t>(stream))->work;
+    work.insert(work.end(), graph.begin(), graph.end());
+}
+
+void emulator::refuse_in_capture(const char *what)
+{
+    if (captured)
+        refuse("%s during a capture", what);
+}
+
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus *status)
+{
+    *status = stream == captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    return cudaSuccess;
+}
+
 emulator::Ticket emulator::enqueue(cudaStream_t stream, Work work)
 {
     current_gpu();
+    if (captured && stream == captured) {
+        graph.push_back(std::move(work));
+        return {};
+    }
+    refuse_in_capture("work on another stream");
     sp_emulator.default_stream_items += !stream;
     named(stream)->work.push_back(std::move(work));
     return {stream, named(stream)->finished + named(stream)->work.size()};
@@ -68,6 +100,7 @@ void emulator::enqueue_kernel(cudaStream_t stream, std::function<void()> kernel)
 
 bool emulator::advance(const Ticket &ticket)
 {
+    refuse_in_capture("waiting");
     const bool reached = run_up_to(ticket);
     close_memory();
     return reached;
@@ -101,6 +134,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
     if (event->gpu != emulator::current_gpu())
         emulator::refuse("an event of another GPU");
+    emulator::refuse_in_capture("recording an event");
     event->ticket = emulator::enqueue(stream, [] { return true; });
     event->was_polled = false;
     return cudaSuccess;
@@ -108,6 +142,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned)
 {
+    emulator::refuse_in_capture("following an event");
     emulator::enqueue(stream, [ticket = event->ticket] { return run_up_to(ticket); });
     return cudaSuccess;
 }

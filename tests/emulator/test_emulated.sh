@@ -20,3 +20,4 @@ emulate checkpoint/test_checksums
 emulate step/test_misuse
 emulate step/test_kept
 emulate step/test_property
+emulate step/test_dynamic

@@ -32,6 +32,7 @@ static void draw_rows(rig *r, sp_feature_job *job, int64_t *cuts)
         cuts[band + 1] = cuts[band] + (even ? longest : rig_draw(r, 1, longest));
     job->rows = cuts[job->bands];
     job->padding = rig_one_in(r, 2) ? -1 : sp_draw_between(&r->dice, 0, job->rows - 1);
+    job->padding_id = job->padding;
     if (bucketized)
         job->cuts = rig_put(r, "cuts", cuts, job->bands + 1, sizeof *cuts, RIG_EXACT);
 }
@@ -125,6 +126,7 @@ static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, 
 {
     const uint32_t ids = job->checked.count;
     const bool positions = job->cuts && rig_one_in(r, 2);
+    const bool has_keys = job->has_raw_ids && rig_one_in(r, 2);
     if (!job->unpooled && rig_one_in(r, 2))
         job->scales = rig_put(r, "scales", NULL, job->bags, sizeof(float), RIG_FP32);
     if (job->cuts)
@@ -139,7 +141,9 @@ static void make_room(rig *r, sp_feature_job *job, const sp_band_count *counts, 
             job->cuts ? list->bags < list->count : !job->unpooled && !job->checked.one_per_bag;
         if (job->own_ids)
             continue;
-        list->ids = room(r, "list ids", true, list->count);
+        if (has_keys)
+            list->keys = rig_put(r, "list keys", NULL, list->count, sizeof(uint64_t), RIG_EXACT);
+        list->ids = room(r, "list ids", !has_keys, list->count);
         list->offsets = room(r, "list offsets", ragged, list->bags + 1);
         list->weights = (float *)room(r, "list weights", job->weights, list->count);
         list->positions = room(r, "list positions", positions, list->count);

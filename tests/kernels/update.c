@@ -52,8 +52,9 @@ static sp_row_update *add_job(rig *r, row_updates *all, sp_row_update job, const
     job.rule.rounding_key *= dtype != SHARDPLAN_FP32;
     job.first_lookup = all->lookup_count;
     job.lookups = rig_draw(r, 1, MOST_LOOKUPS);
+    job.has_marks = job.action == SP_ACCUMULATE && rig_one_in(r, 2);
     if (job.action == SP_ACCUMULATE)
-        job.dense = rig_floats(r, "dense", (size_t)band->rows * (width + 1), -1, 1);
+        job.dense = rig_floats(r, "dense", (size_t)band->rows * (width + job.has_marks), -1, 1);
     for (uint32_t l = 0; l < job.lookups; l++) {
         sp_lookup *lookup = &all->lookups[all->lookup_count++];
         *lookup = rig_lookup(r, band, bags / (l + 1), width, true);

@@ -298,6 +298,42 @@ static void training_controls_survive_a_file(void **state)
     shardplan_plan_destroy(plan);
 }
 
+static void raw_ids_survive_a_file_and_fewer_rows(void **state)
+{
+    static const int64_t paddings[] = {INT64_MIN, -1, 0, INT64_MAX};
+    for (size_t i = 0; i < sizeof paddings / sizeof *paddings; i++) {
+        shardplan_table table = {.size = sizeof table,
+                                 .name = "raw",
+                                 .num_embeddings = 50,
+                                 .embedding_dim = 2,
+                                 .ids = SHARDPLAN_IDS_DYNAMIC,
+                                 .expire_after = 7,
+                                 .padding_idx = paddings[i],
+                                 .has_padding_idx = true};
+        shardplan_builder *builder = builder_from(*state);
+        shardplan_builder_add_table(builder, &table);
+        shardplan_builder_limit_rows(builder, 8);
+        shardplan_plan *built = finish(builder), *plan = read_back(built);
+        table = (shardplan_table){.size = sizeof table};
+        shardplan_plan_table(plan, TABLE_COUNT, &table);
+        assert_true(table.ids == SHARDPLAN_IDS_DYNAMIC && table.expire_after == 7);
+        assert_true(table.has_padding_idx && table.padding_idx == paddings[i]);
+        assert_int_equal(table.num_embeddings, 8);
+        shardplan_plan_destroy(built);
+        shardplan_plan_destroy(plan);
+    }
+}
+
+/* SplitMix64's first output from seed 0 is 0xe220a8397b1dcdaf. */
+static void a_slot_is_the_top_of_the_mixed_id(void **state)
+{
+    const int64_t id = (int64_t)UINT64_C(0x9e3779b97f4a7c15);
+    (void)state;
+    assert_int_equal(shardplan_slot(id, INT64_C(1) << 48), 0xe220a8397b1d);
+    assert_int_equal(shardplan_slot(id, 1000), 883);
+    assert_int_equal(shardplan_slot(0, 1000), 0);
+}
+
 static void a_feature_of_several_tables_is_one_for_each(void **state)
 {
     static const struct {
@@ -433,6 +469,8 @@ int main(void)
         cmocka_unit_test(every_way_gives_the_same_plan_or_runs_out_of_memory),
         cmocka_unit_test(faults_from_c_come_all_at_once),
         cmocka_unit_test(training_controls_survive_a_file),
+        cmocka_unit_test(raw_ids_survive_a_file_and_fewer_rows),
+        cmocka_unit_test(a_slot_is_the_top_of_the_mixed_id),
         cmocka_unit_test(a_feature_of_several_tables_is_one_for_each),
         cmocka_unit_test(a_plan_outlives_changes_to_its_builder),
         cmocka_unit_test(fewer_rows_keep_the_shape_of_a_plan),

@@ -106,8 +106,7 @@ static void check_scalar(const sp_key *key, const json_t *rules)
     else if (key->type == SP_KEY_SWITCH)
         require(json_is_true(fallback) == (key->fallback != 0), key, "their default");
     else /* an index has -1 for none */
-        require(json_number_value(fallback) == (key->among.size ? 0 : key->fallback), key,
-                "their default");
+        require(json_number_value(fallback) == key->fallback, key, "their default");
     if (key->max > 0)
         require(is_number(keyword(rules, "minimum"), (double)key->min) &&
                     is_number(keyword(rules, "maximum"), (double)key->max),

@@ -22,10 +22,12 @@ FIXTURE = json.loads((SOURCE_DIR / "tests/planner/version1.json").read_text(enco
 
 ANY_VALUES: list[Any] = [None, True, -1, 0, 1.0, 0.5, 1e39, "", "1", "a\tb", [], [1], {}]
 WORDS = ["CPU", "Float16", "none", "inf", "2 kib", "Row-Wise", "grid", "auto", "adagrad", "relu"]
+WORDS += ["Hashed"]
 CONTROLS = {"initial_accumulator_value": 0.1, "weight_decay": 0.1, "stochastic_rounding": True}
 # What a schema cannot say.
 BETWEEN_VALUES = re.compile(
     r"for each of|rows within|add up|divisor|product|no less than|agree|unique|needs \d+ bytes"
+    r"|only with .ids"
     r"|hardware|(rank|ranks\[\d|host_index|host_indexes\[\d|sizes\[\d|padding_idx)\]? is -?[\de+]+;"
 )
 
@@ -55,6 +57,7 @@ def plans() -> Iterator[Any]:
         FIXTURE["tables"][1],
         {**small, "id_profile": {"zipf": 1.5}},
         {**small, "id_profile": {"distinct_ids": 2, "groups": [[1, 2, 2, 9]]}},
+        {**small, "ids": "dynamic", "expire_after": 3, "padding_idx": -(2**63)},
         {**small, "optimizer": "none", "weighted": True},
         *({**small, "optimizer": {"type": name, **CONTROLS}} for name in ["adagrad", "adam"]),
         {**small, "optimizer": {"type": "rowwise_adam", "beta2": 0.9}},

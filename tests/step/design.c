@@ -57,6 +57,11 @@ design design_draw(uint64_t seed)
     d.mixed = seed % 3 != 0;
     for (size_t t = 0; trains && d.mixed && t < d.table_count; t++)
         draw_controls(&dice, &d.tables[t]);
+    for (table_design *table = d.tables; table < d.tables + d.table_count; table++) {
+        table->zipf = sp_one_in(&dice, 3) ? 2 : 0;
+        table->ids =
+            table->padding < 0 && sp_one_in(&dice, 3) ? SHARDPLAN_IDS_HASHED : SHARDPLAN_IDS_ROWS;
+    }
     return d;
 }
 
@@ -77,6 +82,19 @@ design design_varied(void)
                                      .shared = t == 2};
     }
     return d;
+}
+
+int64_t design_id(const table_design *table, int64_t row)
+{
+    const uint64_t slot_size = UINT64_MAX / (uint64_t)table->rows;
+    if (table->ids == SHARDPLAN_IDS_HASHED)
+        return (int64_t)sp_unmix((uint64_t)row * slot_size + slot_size / 2);
+    return table->ids == SHARDPLAN_IDS_DYNAMIC ? (row - 5) * (INT64_C(1) << 32) : row;
+}
+
+static int64_t planned_rows(const table_design *table)
+{
+    return table->ids == SHARDPLAN_IDS_DYNAMIC ? table->capacity : table->rows;
 }
 
 bool design_trains(const design *d)
@@ -107,7 +125,7 @@ static void cut(shardplan_builder *builder, const char *name, const table_design
     const bool by_rows = table->sharding == SHARDPLAN_ROW_WISE;
     const size_t count = (size_t)sp_draw_between(dice, 1, MOST_PIECES);
     int ranks[MOST_PIECES];
-    int64_t sizes[MOST_PIECES], left = by_rows ? table->rows : table->dim;
+    int64_t sizes[MOST_PIECES], left = by_rows ? planned_rows(table) : table->dim;
     for (size_t i = 0; i < count; i++) {
         ranks[i] = (int)sp_draw_between(dice, 0, sp_test_size() - 1);
         sizes[i] = i + 1 == count ? left : sp_draw_between(dice, 0, sp_divide_up(left, 2));
@@ -166,9 +184,10 @@ static void add_table(shardplan_builder *builder, const char *name, const table_
                                            .decoupled_weight_decay = from->decoupled,
                                            .initial_accumulator_value = from->first_sum,
                                            .stochastic_rounding = from->stochastic};
+    const shardplan_id_profile profile = {.size = sizeof profile, .zipf = from->zipf};
     const shardplan_table table = {.size = sizeof table,
                                    .name = name,
-                                   .num_embeddings = from->rows,
+                                   .num_embeddings = planned_rows(from),
                                    .embedding_dim = from->dim,
                                    .dtype = from->dtype,
                                    .pooling = from->pooling,
@@ -176,7 +195,8 @@ static void add_table(shardplan_builder *builder, const char *name, const table_
                                    .feature_names = (const char *[]){names[0], names[1]},
                                    .pooling_factor = from->pooling_factor,
                                    .has_padding_idx = from->padding >= 0,
-                                   .padding_idx = SP_MAX(from->padding, 0),
+                                   .padding_idx =
+                                       from->padding >= 0 ? design_id(from, from->padding) : 0,
                                    .max_norm = from->max_norm,
                                    .norm_type = from->norm_type,
                                    .has_init = true,
@@ -184,6 +204,9 @@ static void add_table(shardplan_builder *builder, const char *name, const table_
                                    .init_max = from->narrow ? -0.5 : 1,
                                    .frozen = from->frozen,
                                    .weighted = from->weighted,
+                                   .ids = from->ids,
+                                   .expire_after = from->expire_after,
+                                   .id_profile = from->zipf > 0 ? &profile : NULL,
                                    .optimizer = from->optimizer ? &optimizer : NULL};
     shardplan_builder_add_table(builder, &table);
 }

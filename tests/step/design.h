@@ -22,6 +22,9 @@ typedef struct {
     bool weighted;   /* in the plan; batches draw their weights all the same */
     bool decoupled, stochastic;
     double weight_decay, first_sum;
+    double zipf;           /* in the plan, where it steers the route; 0: none */
+    shardplan_id_kind ids; /* batches and models go by rows all the same; see design_id() */
+    int64_t capacity, expire_after; /* of a dynamic table, whose `rows` are the ids that may come */
 } table_design;
 
 typedef struct {
@@ -44,6 +47,8 @@ typedef struct {
 design design_draw(uint64_t seed);
 /* Every directive, pooling and optimizer at once. */
 design design_varied(void);
+/* What the library is given for a row. */
+int64_t design_id(const table_design *table, int64_t row);
 bool design_trains(const design *d);
 size_t design_feature_count(const design *d);
 size_t design_table_of(const design *d, size_t feature);

@@ -17,8 +17,7 @@ int64_t array_width(const table_design *table, array_kind kind)
     return kind == STATE && table->optimizer == SHARDPLAN_ROWWISE_ADAGRAD;
 }
 
-/* NaN marks an element that no shard has given yet. */
-static snapshot blank(const design *d)
+snapshot snapshot_blank(const design *d)
 {
     snapshot s = {0};
     size_t starts[MOST_TABLES][ARRAY_KINDS];
@@ -88,7 +87,7 @@ static void merge_ranks(snapshot *s, shardplan_comm *comm)
 
 snapshot snapshot_take(const design *d, shardplan_runtime *runtime, shardplan_comm *comm)
 {
-    snapshot s = blank(d);
+    snapshot s = snapshot_blank(d);
     for (size_t i = 0; i < shardplan_runtime_shard_count(runtime); i++) {
         shardplan_local_shard shard = {.size = sizeof shard};
         assert_int_equal(shardplan_runtime_shard(runtime, i, &shard), SHARDPLAN_OK);

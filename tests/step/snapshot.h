@@ -15,6 +15,8 @@ typedef struct {
 /* 0 where the table has no such array. */
 int64_t array_width(const table_design *table, array_kind kind);
 
+/* All NaN, which marks an element that nothing has given yet. */
+snapshot snapshot_blank(const design *d);
 /* Fails unless some rank holds each element, and all its copies have the same bits. Collective. */
 snapshot snapshot_take(const design *d, shardplan_runtime *runtime, shardplan_comm *comm);
 void assert_same_snapshots(const snapshot *a, const snapshot *b);

@@ -45,7 +45,8 @@ static float *device_floats(staged *s, mirror_kind kind, int64_t at)
 
 /* All features' ids lie in one array. A feature points at its start, with offsets into all of it,
  * or at its own part. */
-static void stage_input(staged *s, size_t f, const batch *b, int64_t all_ids, sp_dice *dice)
+static void stage_input(staged *s, size_t f, const table_design *table, const batch *b,
+                        int64_t all_ids, sp_dice *dice)
 {
     const feature_batch *feature = &b->features[f];
     shardplan_input *input = &s->input_list[f];
@@ -56,7 +57,7 @@ static void stage_input(staged *s, size_t f, const batch *b, int64_t all_ids, sp
     input->ids = s->mirrors[IDS].device + base * index_bytes(input->id_type);
     input->id_count = base == 0 ? all_ids : feature->count;
     for (int64_t i = 0; i < feature->count; i++)
-        put_index(&s->mirrors[IDS], input->id_type, first + i, feature->ids[i]);
+        put_index(&s->mirrors[IDS], input->id_type, first + i, design_id(table, feature->ids[i]));
     for (int64_t i = 0; i < feature->bags + by_offsets; i++)
         put_index(&s->mirrors[BOUNDS], input->offset_type, first_bound + i,
                   by_offsets ? first - base + feature->offsets[i]
@@ -83,10 +84,11 @@ static void stage_input(staged *s, size_t f, const batch *b, int64_t all_ids, sp
     }
 }
 
-static void stage_inputs(staged *s, const batch *b, sp_dice *dice)
+static void stage_inputs(staged *s, const design *d, const batch *b, sp_dice *dice)
 {
-    const shardplan_input types = {.id_type = sp_one_in(dice, 2),
-                                   .offset_type = sp_one_in(dice, 2)};
+    shardplan_input types = {.id_type = sp_one_in(dice, 2), .offset_type = sp_one_in(dice, 2)};
+    for (size_t t = 0; t < d->table_count; t++)
+        types.id_type = d->tables[t].ids == SHARDPLAN_IDS_ROWS ? types.id_type : SHARDPLAN_INT64;
     int64_t all_ids = 0;
     for (size_t f = 0; f < s->inputs.count; f++) {
         s->input_list[f] = types;
@@ -99,7 +101,7 @@ static void stage_inputs(staged *s, const batch *b, sp_dice *dice)
     mirror_create(s, ID_WEIGHTS, all_ids, sizeof(float));
     mirror_create(s, WEIGHTS_GRADS, all_ids, sizeof(float));
     for (size_t f = 0; f < s->inputs.count; f++)
-        stage_input(s, f, b, all_ids, dice);
+        stage_input(s, f, &d->tables[design_table_of(d, f)], b, all_ids, dice);
 }
 
 static int64_t dim_of(const design *d, size_t feature)
@@ -190,7 +192,7 @@ void staged_create(staged *s, shardplan_runtime *runtime, const design *d, const
     for (size_t f = 0; f < count; f++)
         s->places[f].wants_weights_grad =
             b->features[f].weights && !(d->mixed && sp_one_in(&dice, 2));
-    stage_inputs(s, b, &dice);
+    stage_inputs(s, d, b, &dice);
     stage_matrices(s, d, b, &dice);
     for (mirror_kind kind = IDS; kind < MIRRORS; kind++)
         mirror_upload(s, kind);

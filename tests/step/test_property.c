@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { DEFAULT_CASES = 48, STEPS = 3 };
+enum { DEFAULT_CASES = 48, FEWEST_CASES = 6 /* as emulated */, STEPS = 3 };
 
 static uint64_t setting(const char *name, uint64_t otherwise)
 {
@@ -121,24 +121,26 @@ static void first_weights_do_not_depend_on_the_plan(void **state)
 }
 
 /* Keeps the first test from going blind when the choice of route changes. */
-static void the_cases_take_both_routes_and_the_sum_within_a_host(void **state)
+static void the_cases_take_every_route_and_the_sum_within_a_host(void **state)
 {
     (void)state;
-    int bucketized = 0, masked = 0, within_a_host = 0;
+    int bucketized = 0, masked = 0, distinct = 0, within_a_host = 0;
     for (uint64_t i = 0; i < DEFAULT_CASES; i++) {
         const design d = design_draw(1000 * (uint64_t)sp_test_size() + i);
         shardplan_plan *plan = design_plan(&d, sp_test_size());
         for (size_t f = 0; f < plan->feature_count; f++) {
             const sp_cut cut = sp_cut_of(plan, &plan->tables[plan->feature_tables[f]].grid);
-            const bool masks =
-                cut.row_bands > 1 && sp_choose_route(plan, f, &cut) == SP_ROUTE_MASKED;
-            bucketized += cut.row_bands > 1 && !masks;
+            const sp_route route = sp_choose_route(plan, f, &cut);
+            const bool masks = cut.row_bands > 1 && route == SP_ROUTE_MASKED;
+            bucketized += route == SP_ROUTE_BUCKETIZED;
+            distinct += route == SP_ROUTE_DISTINCT && i < FEWEST_CASES;
             masked += masks;
             within_a_host += masks && cut.hosts < cut.row_bands && plan->local_size == 2;
         }
         shardplan_plan_destroy(plan);
     }
     assert_true(bucketized > 0 && masked > 0);
+    assert_true(sp_test_size() == 1 || distinct > 0);
     assert_true(sp_test_size() != 4 || within_a_host > 1);
 }
 
@@ -147,7 +149,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(steps_equal_the_model_with_the_same_bits_at_1_and_3_threads),
         cmocka_unit_test(first_weights_do_not_depend_on_the_plan),
-        cmocka_unit_test(the_cases_take_both_routes_and_the_sum_within_a_host),
+        cmocka_unit_test(the_cases_take_every_route_and_the_sum_within_a_host),
     };
     return SP_RUN_ON_RANKS(tests, 1, 2, 3, 4);
 }

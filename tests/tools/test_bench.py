@@ -37,6 +37,69 @@ class Bench(commands.CommandTest):
         self.assertEqual(report["lookups"], 3 * 64 * 36)
         self.assertGreater(report["step_ms"], report["forward_ms"])
 
+    def test_raw_ids_all_have_rows_before_the_timing(self) -> None:
+        shapes: list[dict[str, Any]] = [
+            {"pooling": "mean", "pooling_factor": 2.5, "padding_idx": -1, "sharding": "row_wise"},
+            {"pooling": "max", "pooling_factor": 9, "dtype": "bf16", "sharding": "column_wise"},
+            {"pooling": "none", "id_profile": {"zipf": 1.3}, "sharding": "row_wise"},
+            {"weighted": True, "feature_names": ["x", "y"], "sharding": "data_parallel"},
+            {"id_profile": {"groups": [[7, 1, 1, 9], [0, 500, 500, 1]]}},
+        ]
+        tables = [
+            table(f"{kind}{i}", ids=kind, **shape)
+            for kind in ("hashed", "dynamic")
+            for i, shape in enumerate(shapes)
+        ]
+        lasting = table("lasting", ids="dynamic", num_embeddings=10**6, expire_after=9)
+        write_plan(2, [*tables, lasting, table("numbered")], optimizer={"type": "adagrad"})
+        for flags in (["--train"], ["--ids=zipf:1.1", "--output-dtype=fp16"]):
+            report = bench(2, "plan.json", "--max-rows=90000", *flags)
+            self.assertEqual((report["wrong"], report["checked"]), (0, 1024))
+            full = {"held": 500, "created": 0, "dropped": 0}
+            self.assertEqual(report["rows"].pop("lasting")["created"], 0)
+            self.assertEqual(report["rows"], {entry["name"]: full for entry in tables})
+
+    def test_new_ids_push_out_old_ones(self) -> None:
+        write_plan(2, [table("a", ids="dynamic", pooling_factor=2)], optimizer={"type": "sgd"})
+        rows = bench(2, "plan.json", "--train", "--new-ids=1")["rows"]["a"]
+        self.assertEqual(rows, {"held": 500, "created": 2 * 256, "dropped": 2 * 256})
+        write_plan(1, [table("a", ids="dynamic", num_embeddings=10**5)], optimizer={"type": "sgd"})
+        flags = ["--train", "--new-ids=0.25", "--steps=40"]
+        text = run("shardplan-bench", "plan.json", *flags).stdout
+        held, created, dropped, name = text.splitlines()[-1].split(maxsplit=3)
+        self.assertEqual((held, dropped, name), ("100000", created, "a (dynamic)"))
+        self.assertAlmostEqual(int(created) / (40 * 64), 0.25, delta=0.04)
+
+    def test_a_dynamic_table_that_cannot_train_is_a_warning(self) -> None:
+        write_plan(1, [table("a", ids="dynamic")])
+        result = run("shardplan-bench", "plan.json", "--json")
+        self.assertIn('dynamic table "a" has no optimizer', result.stderr)
+        self.assertEqual(json.loads(result.stdout)["rows"]["a"]["held"], 0)
+
+    def test_raw_ids_of_files_get_rows_and_keep_their_bands(self) -> None:
+        keys = {"num_embeddings": 10**5, "feature_names": ["x"], "padding_idx": -7}
+        kinds = ("hashed", "dynamic")
+        tables = [table(kind, ids=kind, sharding="row_wise", **keys) for kind in kinds]
+        write_plan(2, tables, optimizer={"type": "sgd"})
+        write_tensors("first", {"x.ids": whole(-7, *(i << 40 for i in range(-5000, 5000)))})
+        write_tensors("second", {"x.ids": whole(2**64 - 7, 2**64 - 1, 0, dtype="U64")})
+        full, shrunk = (
+            bench(2, "plan.json", *flags, "--input", "first", "second")
+            for flags in ([], ["--train", "--max-rows=100"])
+        )
+        for report, held in [(full, 10_001), (shrunk, 100)]:
+            self.assertEqual((report["wrong"], report["checked"]), (0, 1024))
+            self.assertEqual(report["rows"]["dynamic"], {"held": held, "created": 0, "dropped": 0})
+        self.assertEqual(full["forward_exchange_bytes"], shrunk["forward_exchange_bytes"])
+
+    def test_repeated_ids_travel_once(self) -> None:
+        def sent(**keys: object) -> int:
+            entry = table("a", num_embeddings=10**5, sharding="row_wise", **keys)
+            write_plan(4, [entry], batch_size=1024)
+            return int(bench(4, "plan.json")["forward_exchange_bytes"])
+
+        self.assertLess(sent(id_profile={"zipf": 1.2}), sent() / 2)
+
     def test_training_controls(self) -> None:
         tables = [
             table("a", pooling_factor=5, weighted=True, sharding="row_wise"),
@@ -194,6 +257,7 @@ class Bench(commands.CommandTest):
             ("--ids=zipf:1.5", "differs: 0 on rank 0 and 1.5 on rank 1"),
             ("--ids=other", "rank 0 has a valid --ids and rank 1 has not"),
             ("--ids=uniform", "rank 1 has --ids uniform and rank 0 has not"),
+            ("--new-ids=0.5", "differs: 0 on rank 0 and 0.5 on rank 1"),
             ("--train", "rank 1 has --train and rank 0 has not"),
             ("--output-dtype=fp16", "rank 1 has --output-dtype fp16 and rank 0 has not"),
             ("--input=batch", "--input files differs: 0 on rank 0 and 1 on rank 1"),
@@ -205,6 +269,9 @@ class Bench(commands.CommandTest):
         write_plan(1, [table("a")])
         for flags, env, status, words in [
             (["--ids=zipf:x"], {}, 2, "zipf:S"),
+            (["--new-ids=2"], {}, 2, '--new-ids is "2"; allowed: a number from 0 to 1'),
+            (["--new-ids=0.5"], {}, 1, '"hashed" or "dynamic", and the plan has none'),
+            (["--new-ids=0.5", "--input=batch"], {}, 2, "neither --input nor --calibrate"),
             (["--steps=0"], {}, 2, "--steps"),
             (["--ids=uniform", "--input=batch"], {}, 2, "either --ids or --input"),
             (["--max-grad-norm=1"], {}, 2, "need --train"),

@@ -120,6 +120,21 @@ class Explain(commands.CommandTest):
         self.assertIn("a rank would bring 5120000000 ids", warnings)
         self.assertNotIn("replicated", warnings)
 
+    def test_the_distinct_route_is_named_where_ids_repeat(self) -> None:
+        skewed = {"id_profile": {"zipf": 1.3}}
+        rare = {"feature_names": ["often", "seldom"], "pooling_factor": [1, 0.002]}
+        cut = [table(name, sharding="row_wise") for name in "abc"]
+        copied = table("d", sharding="data_parallel")
+        path = write_plan([cut[0], cut[1] | skewed, cut[2] | skewed | rare, copied | skewed])
+        self.assertEqual([t["distinct_features"] for t in explain(path)["tables"]], [0, 1, 1, 0])
+        notes = [
+            line.partition("; ")[2]
+            for line in run("shardplan", "explain", path).stdout.splitlines()
+        ]
+        self.assertEqual(
+            notes[-4:], ["", "distinct route", "distinct route for 1 of 2 features", ""]
+        )
+
     def test_one_rank_exchanges_nothing(self) -> None:
         twice = table("a", 100, {"type": "column_wise", "ranks": [0, 0]}) | {"max_norm": 1}
         self.assertEqual(explain(write_plan([twice], world_size=1))["ranks"][0]["host_bytes"], 0)
@@ -310,13 +325,20 @@ class Explain(commands.CommandTest):
     def test_diff_names_each_change(self) -> None:
         first, second = ({"type": "table_wise", "rank": rank} for rank in range(2))
         kept = table("kept", 10, first)
-        old = [kept, table("moved", 10, first), table("grown", 10), table("gone")]
+        old = [kept, table("moved", 10, first), table("grown", 10), table("gone"), table("raw")]
         new = [table("moved", 10, second), kept, table("grown", 20), table("new")]
+        new.append(table("raw") | {"ids": "hashed"})
         paths = write_plan(old, "old.json"), write_plan(new, "new.json")
         diff = json.loads(run("shardplan", "diff", *paths, "--json").stdout)
         self.assertEqual(
             {entry["name"]: entry["change"] for entry in diff["tables"]},
-            {"moved": "moved", "grown": "reshaped", "new": "added", "gone": "removed"},
+            {
+                "moved": "moved",
+                "grown": "reshaped",
+                "new": "added",
+                "gone": "removed",
+                "raw": "reshaped",
+            },
         )
         self.assertEqual(diff["moved_bytes"], 10 * 64 * 4)
         self.assertEqual(diff["after_ms"], explain("new.json")["predicted_ms"])

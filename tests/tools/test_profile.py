@@ -7,6 +7,7 @@ import json
 import os
 import random
 import struct
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,13 @@ def profile(*arguments: object) -> Any:
 
 def refusal(*arguments: object, status: int = 1) -> str:
     return run("shardplan", "profile", "plan.json", *arguments, status=status).stderr
+
+
+def slot(raw_id: int, rows: int) -> int:
+    x = raw_id % 2**64
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return (x ^ x >> 31) * rows >> 64
 
 
 def peak_kib(*arguments: str) -> int:
@@ -75,6 +83,34 @@ class Profile(commands.CommandTest):
             first, size = shard["offsets"][0], shard["sizes"][0]
             loads[shard["rank"]] += sum(first <= row < first + size for row in ids)
         self.assertLess(max(loads), 1.2 * len(ids) / 4)
+
+    def test_raw_ids_are_profiled_by_their_slots(self) -> None:
+        keys = {"num_embeddings": 1000, "feature_names": ["x"], "padding_idx": -1}
+        write_plan(*(table(kind, ids=kind, **keys) for kind in ("hashed", "dynamic")))
+        hot = 2**63 + 5
+        write_tensors("batch", {"x.ids": whole(*[hot] * 900, *[2**64 - 1] * 100, dtype="U64")})
+        for entry in profile("--input", "batch"):
+            # Padding travels with the last band.
+            groups = [[slot(hot, 1000), 1, 1, 900], [999, 1, 1, 100]]
+            self.assertEqual(entry["id_profile"]["groups"], groups)
+
+    def test_explain_then_foresees_the_collisions(self) -> None:
+        keys = {"num_embeddings": 4000, "feature_names": ["x"]}
+        write_plan(*(table(kind, ids=kind, **keys) for kind in ("hashed", "dynamic")))
+        ids = [(i - 3000) << 32 for i in range(6000)]
+        write_tensors("batch", {"x.ids": whole(*ids, *ids)})
+        run("shardplan", "profile", "plan.json", "--input", "batch", "-o", "profiled.json")
+        before, after = (
+            [
+                t["colliding_share"]
+                for t in json.loads(run("shardplan", "explain", path, "--json").stdout)["tables"]
+            ]
+            for path in ("plan.json", "profiled.json")
+        )
+        sharing = sum(n for n in Counter(slot(i, 4000) for i in ids).values() if n > 1)
+        self.assertEqual([*before, after[1]], [None] * 3)
+        self.assertAlmostEqual(after[0], sharing / len(ids), delta=0.02)
+        self.assertIn("% of 6000 ids collide", run("shardplan", "explain", "profiled.json").stdout)
 
     def test_memory_does_not_follow_the_input(self) -> None:
         write_plan("a")

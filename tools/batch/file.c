@@ -177,6 +177,7 @@ static bool open_feature(const reader *in, size_t index)
     batch_feature *feature = &in->batch->features[index];
     *feature = (batch_feature){.name = about.name,
                                .trains = table.optimizer != NULL,
+                               .has_raw_ids = table.ids != SHARDPLAN_IDS_ROWS,
                                .table_rows = table.num_embeddings,
                                .dim = table.embedding_dim,
                                .pooling = table.pooling};

@@ -21,6 +21,7 @@ typedef struct {
     const char
         *shared_name; /* that of all its tables, where the file's tensors of it count; or NULL */
     bool trains;      /* its table has an optimizer */
+    bool has_raw_ids;
     int64_t table_rows, dim;
     shardplan_pooling pooling;
     batch_tensor ids, offsets, lengths, weights, grad;
@@ -42,6 +43,14 @@ typedef struct {
 static inline bool batch_has(const batch_tensor *tensor)
 {
     return tensor->about.name != NULL;
+}
+
+/* To read its ids into 64 bits. Any of those are a raw id, signed or not. */
+static inline shardplan_tensor_type batch_id_type(const batch_feature *feature)
+{
+    return feature->has_raw_ids && feature->ids.about.type == SHARDPLAN_TENSOR_U64
+               ? SHARDPLAN_TENSOR_U64
+               : SHARDPLAN_TENSOR_I64;
 }
 
 static inline int64_t batch_output_rows(const batch_feature *feature)

@@ -61,6 +61,14 @@ bool bench_batch_upload(bench_batch *batch);
  * settings->steps numbers. Collective; a failure may be this rank's alone. */
 void bench_batch_load(bench_batch *batch, int64_t number);
 
+/* dynamic.c: gives a row to each id that a dynamic table will be asked for. Collective. */
+bool bench_create_rows(bench_batch *batch);
+/* Looks up each id alone, into host memory. Collective. Up to BENCH_IDS_AT_ONCE ids take little
+ * memory beside a real step's. */
+bool bench_read_rows(const bench_batch *batch, size_t feature, const int64_t *ids, int64_t count,
+                     float *rows);
+enum { BENCH_IDS_AT_ONCE = 4096 };
+
 /* verify.c: holds sampled outputs of the last forward against the shards' rows. Collective. */
 bool bench_verify(const bench_batch *batch, bench_result *result);
 int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width);

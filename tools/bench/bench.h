@@ -44,10 +44,18 @@ typedef struct {
     int64_t most_bags;                    /* of a feature on a rank */
     int64_t checked, wrong;               /* sampled outputs */
     int64_t memory_bytes, resident_bytes; /* the most on any rank */
-    int slowest_rank;                     /* the busiest, not counting its waits in exchanges */
+    /* NULL without raw ids; else by table, to free(): over the timed steps, and at their end */
+    shardplan_row_counts *rows;
+    int slowest_rank; /* the busiest, not counting its waits in exchanges */
     int threads;
     char kernels[32], transport[32];
 } bench_result;
+
+size_t bench_count_tables(const shardplan_plan *plan, shardplan_id_kind kind);
+static inline bool bench_has_raw_ids(const shardplan_plan *plan)
+{
+    return bench_count_tables(plan, SHARDPLAN_IDS_ROWS) < shardplan_plan_table_count(plan);
+}
 
 /* The file of a step; NULL where batches are generated. */
 const char *bench_input_path(const bench_settings *settings, int64_t number);

@@ -2,7 +2,8 @@ noinst_LTLIBRARIES += libbench.la
 libbench_la_SOURCES = \
 	tools/bench/batch.c tools/bench/batch.h tools/bench/bench.h tools/bench/gather.c \
 	tools/bench/ids.c tools/bench/ids.h tools/bench/report.c tools/bench/run.c \
-	tools/bench/calibrate.c tools/bench/source.c tools/bench/times.c tools/bench/verify.c
+	tools/bench/calibrate.c tools/bench/dynamic.c tools/bench/source.c tools/bench/times.c \
+	tools/bench/verify.c
 libbench_la_CFLAGS = $(AM_CFLAGS) $(OPENMP_CFLAGS)
 
 bin_PROGRAMS += shardplan-bench
@@ -23,4 +24,4 @@ EXTRA_DIST += \
 	benchmarks/peers/compare.py benchmarks/peers/contenders.py benchmarks/peers/models.py \
 	benchmarks/peers/requirements.txt benchmarks/peers/time_peer.py benchmarks/plans/dlrm.json \
 	benchmarks/plans/long_bags.json benchmarks/plans/narrow.json \
-	benchmarks/plans/one_hot_row_wise.json
+	benchmarks/plans/one_hot_row_wise.json benchmarks/real-ids

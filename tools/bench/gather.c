@@ -45,18 +45,22 @@ static void add_shard(reading *list, const shardplan_local_shard *shard, const i
                                                                     : first + ROWS_PER_PIECE};
 }
 
-/* Every rank's ids, with -1 in the gaps, in an array to free(). Collective. */
-static int64_t *gather_ids(tool_job *job, const int64_t *own, size_t *count)
+/* The rows that this rank's shards may be asked for, with -1 in the gaps, in an array to free().
+ * Collective. */
+static int64_t *gather_rows(tool_job *job, const bench_feature *feature, const int64_t *own,
+                            size_t *count)
 {
     size_t *counts = job_all_gather(job, count, sizeof *count), most = 0;
     for (int rank = 0; counts && rank < job->size; rank++)
         most = counts[rank] > most ? counts[rank] : most;
     int64_t *padded = job_alloc(job, most, sizeof *padded);
     for (size_t i = 0; padded && i < most; i++)
-        padded[i] = i < *count ? own[i] : -1;
+        padded[i] = i < *count ? bench_row_of(&feature->table, own[i]) : -1;
+    free(counts);
+    if (feature->replicated)
+        return padded;
     int64_t *all = job_all_gather(job, padded, most * sizeof *padded);
     *count = most * (size_t)job->size;
-    free(counts);
     free(padded);
     return all;
 }
@@ -73,13 +77,13 @@ static bool list_rows(const bench_batch *batch, reading *list)
         for (; f < batch->feature_count && batch->features[f].table_index == feature->table_index;
              f++)
             count += (size_t)batch->bags[f].ids;
-        int64_t *all = feature->replicated ? NULL : gather_ids(job, own, &count);
+        int64_t *all = gather_rows(job, feature, own, &count);
         shardplan_local_shard shard = {.size = sizeof shard};
-        for (; !job->error &&
+        for (; all && !job->error &&
                shardplan_runtime_shard(job->runtime, next_shard, &shard) == SHARDPLAN_OK &&
                shard.table == feature->table_index;
              next_shard++)
-            add_shard(list, &shard, all ? all : own, count);
+            add_shard(list, &shard, all, count);
         free(all);
     }
     return job_agree(job);

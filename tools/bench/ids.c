@@ -53,6 +53,9 @@ bool bench_describe_feature(const shardplan_plan *plan, const shardplan_plan *fu
     shardplan_table full = {.size = sizeof full};
     (void)shardplan_plan_feature(plan, feature, &about);
     (void)shardplan_plan_table(full_plan, about.table, &full);
+    const int64_t unshrunk_rows = full.num_embeddings;
+    if (full.ids != SHARDPLAN_IDS_ROWS) /* their slots keep each band's share at any size */
+        (void)shardplan_plan_table(plan, about.table, &full);
     const shardplan_id_profile *profile = ids.kind == BENCH_PROFILED ? full.id_profile : NULL;
     *out = (bench_feature){.table = {.size = sizeof out->table},
                            .table_index = about.table,
@@ -61,15 +64,47 @@ bool bench_describe_feature(const shardplan_plan *plan, const shardplan_plan *fu
                            .pooling_factor = about.pooling_factor,
                            .full_rows = full.num_embeddings,
                            .zipf = profile ? profile->zipf : ids.exponent,
-                           .key = bench_random(seed, feature)};
+                           .is_scattered = ids.kind == BENCH_ZIPF,
+                           .key = bench_random(seed, feature),
+                           .table_key = bench_random(~seed, about.table),
+                           .new_share = ids.new_share};
     (void)shardplan_plan_table(plan, about.table, &out->table);
+    out->is_shrunk = out->table.num_embeddings < unshrunk_rows;
     const double rows = (double)out->full_rows;
     out->zipf_low = area(out->zipf, 1.5) - 1;
     out->zipf_high = area(out->zipf, rows + 0.5);
-    out->scatter = ids.kind == BENCH_ZIPF ? (uint64_t)(rows * 0.618) + 1 : 0;
-    while (out->scatter && common_divisor(out->scatter, (uint64_t)out->full_rows) != 1)
-        out->scatter++;
+    out->stride = (uint64_t)(rows * 0.618) + 1;
+    while (common_divisor(out->stride, (uint64_t)out->full_rows) != 1)
+        out->stride++;
     return !profile || profile->group_count == 0 || sum_draws(out, profile);
+}
+
+int64_t bench_scatter(const bench_feature *feature, int64_t row)
+{
+    return (int64_t)((wide)(row + 1) * feature->stride % (uint64_t)feature->full_rows);
+}
+
+/* Undoes the mix() of docs/plans.md. */
+static int64_t unmix(uint64_t x)
+{
+    x = (x ^ x >> 31 ^ x >> 62) * UINT64_C(0x319642b2d24d8ec3);
+    x = (x ^ x >> 27 ^ x >> 54) * UINT64_C(0x96de1b173f119089);
+    return (int64_t)(x ^ x >> 30 ^ x >> 60);
+}
+
+int64_t bench_id_in_slot(const bench_feature *feature, int64_t slot)
+{
+    /* At least num_embeddings, so that rounding down stays in the slot. */
+    const uint64_t within = bench_random(feature->table_key, (uint64_t)slot) | UINT64_C(1) << 48;
+    return unmix((uint64_t)(((wide)slot << 64 | within) / (uint64_t)feature->table.num_embeddings));
+}
+
+int64_t bench_fixed_id(const bench_feature *feature, int64_t row)
+{
+    /* One id to each slot would flatter a map, and hide a hashed table's collisions. */
+    return feature->groups
+               ? bench_id_in_slot(feature, row)
+               : (int64_t)(feature->table_key + (uint64_t)row * UINT64_C(0x9e3779b97f4a7c15));
 }
 
 uint64_t bench_stream(const bench_feature *feature, int64_t batch, int rank)
@@ -108,17 +143,23 @@ static int64_t draw_skewed(const bench_feature *feature, uint64_t bits)
 {
     if (feature->groups)
         return draw_from_groups(feature, bits);
-    const uint64_t place = draw_zipf(feature, bits);
-    return (int64_t)(feature->scatter
-                         ? (wide)place * feature->scatter % (uint64_t)feature->full_rows
-                         : place - 1);
+    const int64_t row = (int64_t)draw_zipf(feature, bits) - 1;
+    return feature->is_scattered ? bench_scatter(feature, row) : row;
+}
+
+static int64_t draw_row(const bench_feature *feature, uint64_t bits)
+{
+    const int64_t rows = feature->table.num_embeddings;
+    if (feature->zipf == 0 && !feature->groups)
+        return (int64_t)((wide)bits * (uint64_t)rows >> 64);
+    return shardplan_limited_row(draw_skewed(feature, bits), feature->full_rows, rows);
 }
 
 int64_t bench_id(const bench_feature *feature, uint64_t stream, int64_t index)
 {
     const uint64_t bits = bench_random(stream, (uint64_t)index);
-    const int64_t rows = feature->table.num_embeddings;
-    if (feature->zipf == 0 && !feature->groups)
-        return (int64_t)((wide)bits * (uint64_t)rows >> 64);
-    return shardplan_limited_row(draw_skewed(feature, bits), feature->full_rows, rows);
+    if (feature->table.ids == SHARDPLAN_IDS_ROWS)
+        return draw_row(feature, bits);
+    const bool is_new = (double)(bench_random(bits, 2) >> 11) * 0x1p-53 < feature->new_share;
+    return is_new ? (int64_t)bits : bench_fixed_id(feature, draw_row(feature, bits));
 }

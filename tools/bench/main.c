@@ -60,6 +60,11 @@ static bool load_shrunken_plan(tool_job *job, shardplan_plan **full)
 static void measure(tool_job *job, const bench_settings *settings, bool json)
 {
     bench_result result;
+    if (settings->ids.new_share > 0 && !bench_has_raw_ids(job->plan)) {
+        job_fail(job, "--new-ids needs a table with \"ids\": \"hashed\" or \"dynamic\", and the "
+                      "plan has none");
+        return;
+    }
     if (!bench_check_inputs(job, settings) || !bench_run(job, settings, &result))
         return;
     if (job->rank == 0)
@@ -71,6 +76,7 @@ static void measure(tool_job *job, const bench_settings *settings, bool json)
     if (result.wrong > 0)
         job_fail(job, "%" PRId64 " of %" PRId64 " sampled outputs differ from the scalar reference",
                  result.wrong, result.checked);
+    free(result.rows);
 }
 
 static void load_and_measure(tool_job *job, bench_settings settings, bool json)
@@ -86,7 +92,7 @@ static void load_and_measure(tool_job *job, bench_settings settings, bool json)
 int main(int argc, char **argv)
 {
     bench_settings settings = {.bare_gather = true};
-    const char *ids = NULL;
+    const char *ids = NULL, *new_ids = NULL;
     int64_t max_rows = 0, threads = 0, steps = 0, seed = 0;
     bool json = false, calibrate = false;
     const tool_flag flags[] = {
@@ -100,6 +106,8 @@ int main(int argc, char **argv)
         {"input", "BATCH...", "time these batch files, in turn", .list = &settings.inputs},
         {"ids", "KIND", "profile (the plan's; the default), uniform, zipf:S or ranked:S",
          .text = &ids},
+        {"new-ids", "SHARE", "of raw ids, the part that has never come before (default 0)",
+         .text = &new_ids},
         {"max-rows", "N", "place the tables, then shrink them to N rows", .number = &max_rows,
          .min = 1, .max = INT64_MAX},
         {"threads", "N", "threads per rank", .number = &threads, .min = 1, .max = 4096},
@@ -119,6 +127,9 @@ int main(int argc, char **argv)
     tool_job job;
     int status = job_start(&job, &command, argc, argv);
     const bool has_ids = !ids || read_ids(ids, &settings.ids);
+    double *new_share = &settings.ids.new_share;
+    const bool has_share =
+        !new_ids || (tool_parse_real(new_ids, new_share) && *new_share >= 0 && *new_share <= 1);
     const int64_t files = (int64_t)settings.inputs.count;
     if (steps == 0)
         steps = files > DEFAULT_STEPS ? files : DEFAULT_STEPS;
@@ -143,6 +154,7 @@ int main(int argc, char **argv)
         {"--ids uniform", JOB_SWITCH, .whole = settings.ids.kind == BENCH_UNIFORM},
         {"--ids ranked", JOB_SWITCH, .whole = settings.ids.kind == BENCH_RANKED},
         {"--ids zipf", JOB_SWITCH, .whole = settings.ids.kind == BENCH_ZIPF},
+        {"--new-ids (-1 is invalid)", JOB_REAL, .real = has_share ? *new_share : -1},
         {"--max-rows", JOB_WHOLE, .whole = max_rows},
         {"--steps", JOB_WHOLE, .whole = steps},
         {"--seed", JOB_WHOLE, .whole = seed}};
@@ -154,6 +166,12 @@ int main(int argc, char **argv)
                                       "--ids is \"%s\"; allowed: profile, uniform, or zipf:S or "
                                       "ranked:S with S from 0 to 20",
                                       ids);
+        else if (!has_share)
+            status = tool_wrong_usage(
+                &job.command, "--new-ids is \"%s\"; allowed: a number from 0 to 1", new_ids);
+        else if (*new_share > 0 && (files > 0 || calibrate))
+            status = tool_wrong_usage(&job.command,
+                                      "--new-ids goes with neither --input nor --calibrate");
         else if (ids && files > 0)
             status = tool_wrong_usage(&job.command, "give either --ids or --input");
         else if (calibrate &&

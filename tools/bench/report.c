@@ -84,9 +84,23 @@ static void print_basis(const shardplan_topology *topology, const bench_settings
     }
     if (settings->inputs.count > 0)
         printf("; for the plan's batches, not these");
-    else if (settings->ids.kind != BENCH_PROFILED)
+    else if (settings->ids.kind != BENCH_PROFILED || settings->ids.new_share > 0)
         printf("; for the plan's ids, not these");
     puts(settings->output_dtype == SHARDPLAN_FP32 ? "" : "; for fp32 outputs");
+}
+
+static void print_rows(const shardplan_plan *plan, const shardplan_row_counts *rows)
+{
+    shardplan_table table = {.size = sizeof table};
+    printf("\n%14s %12s %12s   over the timed steps\n", "rows held", "created", "dropped");
+    for (size_t t = 0; shardplan_plan_table(plan, t, &table) == SHARDPLAN_OK; t++) {
+        if (table.ids == SHARDPLAN_IDS_ROWS)
+            continue;
+        printf("%14" PRId64 " %12" PRId64 " %12" PRId64 "   ", rows[t].held, rows[t].created,
+               rows[t].dropped);
+        tool_print_text(stdout, table.name);
+        printf(" (%s)\n", shardplan_id_kind_name(table.ids));
+    }
 }
 
 void bench_print_table(const shardplan_plan *plan, const bench_settings *settings,
@@ -122,6 +136,8 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
            (double)result->memory_bytes / (1 << 20), (double)result->resident_bytes / (1 << 20));
     printf("wrong         %" PRId64 " of %" PRId64 " sampled outputs\n", result->wrong,
            result->checked);
+    if (result->rows)
+        print_rows(plan, result->rows);
 }
 
 /* Adds the members of `more`, and releases it. */
@@ -142,6 +158,18 @@ static bool add_traffic(json_t *object, const char *name, traffic bytes)
 {
     return add(object, json_pack("{s+I s+I}", name, "_exchange_bytes", (json_int_t)bytes.all, name,
                                  "_off_host_bytes", (json_int_t)bytes.off_host));
+}
+
+static bool add_rows(json_t *object, const shardplan_plan *plan, const shardplan_row_counts *rows)
+{
+    shardplan_table table = {.size = sizeof table};
+    bool ok = add(object, json_pack("{s{}}", "rows"));
+    for (size_t t = 0; ok && shardplan_plan_table(plan, t, &table) == SHARDPLAN_OK; t++)
+        ok = table.ids == SHARDPLAN_IDS_ROWS ||
+             add(json_object_get(object, "rows"),
+                 json_pack("{s{sI sI sI}}", table.name, "held", (json_int_t)rows[t].held, "created",
+                           (json_int_t)rows[t].created, "dropped", (json_int_t)rows[t].dropped));
+    return ok;
 }
 
 bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings,
@@ -174,8 +202,8 @@ bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings
                                   result->kernels, "transport", result->transport, "stages_ms"));
     for (const bench_stage *s = result->stages; ok && s < result->stages + result->stage_count; s++)
         ok = add(json_object_get(root, "stages_ms"), json_pack("{sf}", s->name, s->ms));
-    ok = ok && json_dumpf(root, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 &&
-         puts("") >= 0;
+    ok = ok && (!result->rows || add_rows(root, plan, result->rows)) &&
+         json_dumpf(root, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) == 0 && puts("") >= 0;
     json_decref(root);
     return ok;
 }

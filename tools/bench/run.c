@@ -145,21 +145,46 @@ static void record_stages(trial *t, int step)
         t->totals.most_bags = t->batch.most_bags;
 }
 
+size_t bench_count_tables(const shardplan_plan *plan, shardplan_id_kind kind)
+{
+    shardplan_table table = {.size = sizeof table};
+    size_t count = 0;
+    for (size_t i = 0; shardplan_plan_table(plan, i, &table) == SHARDPLAN_OK; i++)
+        count += table.ids == kind;
+    return count;
+}
+
+/* A second call leaves what has happened since the first. */
+static bool count_rows(trial *t)
+{
+    shardplan_row_counts *rows = t->result->rows, now = {.size = sizeof now};
+    for (size_t i = 0; rows && i < shardplan_plan_table_count(t->job->plan); i++) {
+        if (shardplan_runtime_row_counts(t->job->runtime, i, &now, &t->job->error) != SHARDPLAN_OK)
+            return false;
+        rows[i].held = now.held;
+        rows[i].created = now.created - rows[i].created;
+        rows[i].dropped = now.dropped - rows[i].dropped;
+    }
+    return true;
+}
+
 static bool run_steps(trial *t)
 {
     const bench_settings *settings = t->settings;
     /* The timed batches are those from 0. No other step takes a generated one again. */
     const int64_t first_by_stage = settings->steps, first_untimed = 2 * first_by_stage;
     double seconds[2] = {0};
-    bool ok = true;
+    bool ok = bench_create_rows(&t->batch);
     for (int i = 0; ok && i <= WARM_UP_STEPS; i++)
         ok = run_step(t, i == 0 ? VERIFIED : WHOLE, first_untimed + i, seconds);
+    ok = ok && count_rows(t);
     for (int i = 0; ok && i < settings->steps; i++) {
         ok = run_step(t, WHOLE, i, seconds);
         series(t, FORWARD)[i] = seconds[FORWARD];
         series(t, STEP)[i] = seconds[STEP];
         job_progress(t->job, "timing steps", i + 1, settings->steps);
     }
+    ok = ok && count_rows(t);
     for (int i = 0; ok && i < t->extra_steps; i++) {
         ok = run_step(t, BY_STAGE, first_by_stage + i, seconds);
         record_stages(t, i);
@@ -168,7 +193,8 @@ static bool run_steps(trial *t)
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
     t->totals.resident_bytes = (int64_t)usage.ru_maxrss * 1024;
-    const bool gathers = settings->bare_gather && t->batch.on_host && t->batch.feature_count > 0;
+    const bool gathers = settings->bare_gather && t->batch.on_host && t->batch.feature_count > 0 &&
+                         bench_count_tables(t->job->plan, SHARDPLAN_IDS_DYNAMIC) == 0;
     /* The first timed batches again: their rows have had the longest to leave the cache. */
     for (int i = 0; ok && gathers && i < t->extra_steps; i++) {
         bench_batch_load(&t->batch, i);
@@ -247,6 +273,9 @@ static bool set_up(trial *t)
     const bool repeats_all = steps < MOST_EXTRA_STEPS || t->settings->inputs.count > 0;
     t->extra_steps = repeats_all ? (int)steps : MOST_EXTRA_STEPS;
     t->seconds = job_alloc(job, SERIES * steps, sizeof(double));
+    if (bench_has_raw_ids(job->plan))
+        t->result->rows =
+            job_alloc(job, shardplan_plan_table_count(job->plan), sizeof *t->result->rows);
     const bool created = job_agree(job) && bench_batch_create(&t->batch);
     return job_agree(job) && created &&
            shardplan_step_create(job->runtime, &t->step, &job->error) == SHARDPLAN_OK;
@@ -262,6 +291,8 @@ bool bench_run(tool_job *job, const bench_settings *settings, bench_result *out)
     const bool ok = job_create_runtime(job, settings->options) && set_up(&t) && run_steps(&t) &&
                     gather_results(&t);
     free(t.seconds);
+    if (!ok)
+        free(out->rows);
     shardplan_step_destroy(t.step);
     bench_batch_destroy(&t.batch);
     shardplan_runtime_destroy(job->runtime);

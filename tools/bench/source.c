@@ -52,6 +52,19 @@ static bool generate(bench_batch *batch)
     return true;
 }
 
+/* An id outside the full table stays as it is, for the step to refuse. */
+static int64_t shrink_id(const bench_feature *feature, int64_t id)
+{
+    const shardplan_table *table = &feature->table;
+    if (table->ids != SHARDPLAN_IDS_ROWS)
+        return bench_is_padding(table, id)
+                   ? id
+                   : bench_id_in_slot(feature, shardplan_slot(id, table->num_embeddings));
+    return id >= 0 && id < feature->full_rows
+               ? shardplan_limited_row(id, feature->full_rows, table->num_embeddings)
+               : id;
+}
+
 static bool read_feature(const bench_batch *batch, const batch_file *file, size_t f,
                          const share *own)
 {
@@ -67,12 +80,8 @@ static bool read_feature(const bench_batch *batch, const batch_file *file, size_
     if (shardplan_tensors_read(file->file, given->ids.index, own->ids.first, bags->ids,
                                SHARDPLAN_TENSOR_I64, ids, error) != SHARDPLAN_OK)
         return false;
-    /* An id outside the full table stays as it is, for the step to refuse. */
-    for (int64_t i = 0; feature->full_rows > feature->table.num_embeddings && i < bags->ids; i++) {
-        if (ids[i] >= 0 && ids[i] < feature->full_rows)
-            ids[i] =
-                shardplan_limited_row(ids[i], feature->full_rows, feature->table.num_embeddings);
-    }
+    for (int64_t i = 0; feature->is_shrunk && i < bags->ids; i++)
+        ids[i] = shrink_id(feature, ids[i]);
     return !bags->weighted ||
            shardplan_tensors_read(
                file->file, given->weights.index, own->ids.first, bags->ids, SHARDPLAN_TENSOR_F32,

@@ -1,6 +1,6 @@
 /* A scalar reference for sampled outputs. Each sample's asker publishes its bag; every rank then
  * reads what its own shards add to it, in double precision, and the parts are gathered and
- * compared. */
+ * compared. A dynamic table's rows are read by lookups of one id each. */
 #include "tools/bench/batch.h"
 
 #include <math.h>
@@ -105,12 +105,17 @@ static entry *publish_samples(const bench_batch *batch, sample **samples, size_t
 {
     tool_job *job = batch->job;
     sample own[SAMPLES] = {{0}};
-    int64_t places[SAMPLES] = {0}, used = 0;
+    int64_t places[SAMPLES] = {0}, used = 0, looked_up = 0;
     for (size_t i = 0; i < SAMPLES && used < ENOUGH_IDS; i++) {
-        if (asker_of(batch, i) == job->rank)
+        const shardplan_table *table = &batch->features[feature_of(batch, i)].table;
+        const bool is_dynamic = table->ids == SHARDPLAN_IDS_DYNAMIC;
+        /* Under max_norm a second lookup may change a row again. */
+        if (asker_of(batch, i) == job->rank &&
+            (!is_dynamic || (table->max_norm == 0 && looked_up < BENCH_IDS_AT_ONCE)))
             places[i] = draw_sample(batch, i, &own[i]);
         own[i].start = used;
         used += own[i].count;
+        looked_up += is_dynamic ? own[i].count : 0;
     }
     const sample *all = *samples = job_all_gather(job, own, sizeof own);
     *room = 0;
@@ -132,23 +137,29 @@ static entry *publish_samples(const bench_batch *batch, sample **samples, size_t
     return published;
 }
 
+static bool takes_part(const shardplan_table *table, int64_t id)
+{
+    return table->pooling == SHARDPLAN_POOL_NONE || !bench_is_padding(table, id);
+}
+
+static void add_value(part *out, double value)
+{
+    out->sum += value;
+    out->magnitude += fabs(value);
+    out->largest = out->count++ ? fmax(out->largest, value) : value;
+}
+
 static void add_shard(tool_job *job, const shardplan_table *table, const sample *s,
                       const entry *bag, const shardplan_local_shard *shard, part *out)
 {
-    const bool skips = table->has_padding_idx && table->pooling != SHARDPLAN_POOL_NONE;
-    const int64_t padding = (table->padding_idx + table->num_embeddings) % table->num_embeddings;
     const int64_t column = s->column - shard->column_offset;
     for (int64_t i = 0; i < s->count && column >= 0 && column < shard->columns; i++) {
-        const int64_t row = bag[i].id - shard->row_offset;
-        if (row < 0 || row >= shard->rows || (skips && bag[i].id == padding))
+        const int64_t row = bench_row_of(table, bag[i].id) - shard->row_offset;
+        if (row < 0 || row >= shard->rows || !takes_part(table, bag[i].id))
             continue;
         const int64_t start = row * bench_row_bytes(shard->dtype, shard->row_stride);
-        const double value =
-            bag[i].weight *
-            read_value(job, shard->dtype, (const char *)shard->weights + start, column);
-        out->sum += value;
-        out->magnitude += fabs(value);
-        out->largest = out->count++ ? fmax(out->largest, value) : value;
+        add_value(out, bag[i].weight * read_value(job, shard->dtype,
+                                                  (const char *)shard->weights + start, column));
     }
 }
 
@@ -160,6 +171,34 @@ static void read_part(tool_job *job, const bench_feature *feature, const sample 
         if (shard.table == feature->table_index)
             add_shard(job, &feature->table, s, bag, &shard, out);
     }
+}
+
+/* Of this rank's own samples of a feature. Collective. */
+static void look_up_parts(const bench_batch *batch, size_t f, const sample *own,
+                          const entry *entries, part *parts)
+{
+    const shardplan_table *table = &batch->features[f].table;
+    int64_t count = 0;
+    for (size_t i = 0; i < SAMPLES; i++)
+        count += feature_of(batch, i) == f ? own[i].count : 0;
+    int64_t *ids = job_alloc(batch->job, (size_t)count, sizeof *ids), *id = ids;
+    float *rows = job_alloc(batch->job, (size_t)(count * table->embedding_dim), sizeof *rows);
+    for (size_t i = 0; ids && i < SAMPLES; i++) {
+        for (int64_t k = 0; feature_of(batch, i) == f && k < own[i].count; k++)
+            *id++ = entries[own[i].start + k].id;
+    }
+    const float *row =
+        job_agree(batch->job) && bench_read_rows(batch, f, ids, count, rows) ? rows : NULL;
+    for (size_t i = 0; row && i < SAMPLES; i++) {
+        for (int64_t k = 0; feature_of(batch, i) == f && k < own[i].count; k++) {
+            const entry *asked = &entries[own[i].start + k];
+            if (takes_part(table, asked->id))
+                add_value(&parts[i], asked->weight * row[own[i].column]);
+            row += table->embedding_dim;
+        }
+    }
+    free(ids);
+    free(rows);
 }
 
 /* Whether `output` may be a rounding of a number within `slack` of `exact`. */
@@ -212,6 +251,12 @@ bool bench_verify(const bench_batch *batch, bench_result *result)
         const sample *s = &samples[asker * SAMPLES + i];
         if (!feature->replicated || asker == (size_t)job->rank)
             read_part(job, feature, s, &entries[asker * room + (size_t)s->start], &mine[i]);
+    }
+    for (size_t f = 0, rank = (size_t)job->rank; samples && entries && f < batch->feature_count;
+         f++) {
+        const shardplan_table *table = &batch->features[f].table;
+        if (table->ids == SHARDPLAN_IDS_DYNAMIC && table->max_norm == 0)
+            look_up_parts(batch, f, &samples[rank * SAMPLES], &entries[rank * room], mine);
     }
     part *parts = job_all_gather(job, mine, sizeof mine);
     for (size_t i = 0; samples && parts && i < SAMPLES; i++) {

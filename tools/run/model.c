@@ -68,7 +68,7 @@ static void prepare_feature(tool_job *job, const batch_file *batch, const batch_
     output->data = arrays_add_result(job, arrays, feature->name, "output",
                                      tensor_types[output->dtype], 2, shape, rows);
     input->ids = arrays_read(job, arrays, batch, &feature->ids,
-                             is_narrow ? SHARDPLAN_TENSOR_I32 : SHARDPLAN_TENSOR_I64, own->ids);
+                             is_narrow ? SHARDPLAN_TENSOR_I32 : batch_id_type(feature), own->ids);
     input->id_count = own->ids.count;
     input->first_id = own->ids.first;
     input->bags = own->bags.count;

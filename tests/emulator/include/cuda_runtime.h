@@ -72,22 +72,25 @@ inline unsigned __float_as_uint(float value)
 #define EMULATOR_UNWATCHED __attribute__((noinline, no_sanitize_thread))
 
 /* Only for integers: a float atomic would make sums depend on timing. */
-EMULATOR_UNWATCHED inline void atomicAdd(unsigned *address, unsigned value)
-{
-    emulator::watch(address, sizeof value, emulator::Access::atomic);
-    *address += value;
-}
+#define EMULATOR_ATOMIC(name, type, result, ...)                                                   \
+    EMULATOR_UNWATCHED inline type name(type *address, ##__VA_ARGS__, type value)                  \
+    {                                                                                              \
+        emulator::watch(address, sizeof value, emulator::Access::atomic);                          \
+        const type old = *address;                                                                 \
+        *address = result;                                                                         \
+        return old;                                                                                \
+    }
 
-EMULATOR_UNWATCHED inline void atomicOr(unsigned *address, unsigned value)
-{
-    emulator::watch(address, sizeof value, emulator::Access::atomic);
-    *address |= value;
-}
+EMULATOR_ATOMIC(atomicAdd, unsigned, old + value)
+EMULATOR_ATOMIC(atomicOr, unsigned, old | value)
+EMULATOR_ATOMIC(atomicMin, unsigned, SP_MIN(old, value))
+EMULATOR_ATOMIC(atomicMin, unsigned long long, SP_MIN(old, value))
+EMULATOR_ATOMIC(atomicExch, unsigned, value)
+EMULATOR_ATOMIC(atomicExch, unsigned long long, value)
+EMULATOR_ATOMIC(atomicCAS, unsigned, old == expected ? value : old, unsigned expected)
 
-EMULATOR_UNWATCHED inline void atomicMin(unsigned long long *address, unsigned long long value)
+inline void __threadfence_system()
 {
-    emulator::watch(address, sizeof value, emulator::Access::atomic);
-    *address = SP_MIN(*address, value);
 }
 
 inline void __syncthreads()

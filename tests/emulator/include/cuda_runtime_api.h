@@ -15,6 +15,7 @@ typedef enum cudaError {
     cudaErrorNotReady = 600
 } cudaError_t;
 
+enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone = 0, cudaStreamCaptureStatusActive = 1 };
 enum cudaMemcpyKind { cudaMemcpyDefault = 4 };
 enum { cudaEnableDefault = 0, cudaStreamNonBlocking = 1, cudaEventDisableTiming = 2 };
 
@@ -24,6 +25,7 @@ typedef struct CUevent_st *cudaEvent_t;
 #define cudaStreamPerThread ((cudaStream_t)0x2)
 
 struct cudaDeviceProp {
+    size_t totalGlobalMem;
     int pciBusID, pciDeviceID, pciDomainID;
 };
 
@@ -44,6 +46,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, enum cudaM
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream);
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags);
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status);
 cudaError_t cudaStreamDestroy(cudaStream_t stream);
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags);
 cudaError_t cudaEventDestroy(cudaEvent_t event);
