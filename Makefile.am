@@ -66,6 +66,7 @@ include embedding/embedding.mk
 include dense/dense.mk
 include tools/bench/bench.mk
 include benchmarks/kit/kit.mk
+include python/python.mk
 endif
 
 if !WITH_RUNTIME

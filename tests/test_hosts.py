@@ -1,24 +1,17 @@
 #!/usr/bin/env python3
-"""Four ranks on two hosts that are joined by TCP alone.
-
-The hosts are network namespaces of the test's own, with a cable between them and none to the
-outside. Each lasts as long as the process that holds it.
-"""
+"""Four ranks on two hosts that are joined by TCP alone."""
 
 from __future__ import annotations
 
 import json
 import random
-import shutil
-import subprocess
 from pathlib import Path
 from typing import Any
 
 import commands
 from commands import Tensor
+from hosts import ADDRESSES, enter, start_hosts, why_no_hosts
 
-ADDRESSES = ["192.0.2.1", "192.0.2.2"]  # reserved for documentation
-NAMESPACES = ["--net", "--uts"]
 ROWS, DIM, BAGS, LONG_BAG = 4000, 64, 1024, 40
 
 PLAN: dict[str, Any] = {
@@ -56,31 +49,10 @@ def write_batch(path: str) -> None:
     commands.write_tensors(path, tensors)
 
 
-def enter(host: int) -> list[str]:
-    return ["nsenter", "--target", str(host), *NAMESPACES]
-
-
 class TwoHosts(commands.CommandTest):
-    def start_host(self, name: str) -> int:
-        script = f"hostname {name} && ip link set lo up && echo ready && exec cat"
-        holder = subprocess.Popen(
-            ["unshare", *NAMESPACES, "sh", "-c", script],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-        )
-        self.addCleanup(holder.communicate)
-        assert holder.stdout
-        self.assertEqual(holder.stdout.readline(), b"ready\n")
-        return holder.pid
-
     def setUp(self) -> None:
         super().setUp()
-        self.first, second = hosts = [self.start_host("first"), self.start_host("second")]
-        cable = f"ip link add cable type veth peer name cable netns {second}"
-        commands.run(*enter(self.first), *cable.split())
-        for host, address in zip(hosts, ADDRESSES):
-            commands.run(*enter(host), "ip", "address", "add", f"{address}/24", "dev", "cable")
-            commands.run(*enter(host), "ip", "link", "set", "cable", "up")
+        self.first, second = start_hosts(self)
         # mpirun calls this in place of ssh.
         agent = Path("to-second-host")
         agent.write_text(f'#!/bin/sh\nshift\nexec {" ".join(enter(second))} sh -c "$*"\n')
@@ -134,11 +106,6 @@ class TwoHosts(commands.CommandTest):
 
 
 if __name__ == "__main__":
-    for tool in ("ip", "nsenter", "unshare"):
-        if not shutil.which(tool):
-            commands.skip(f"there is no {tool} command")
-    trial = ["unshare", *NAMESPACES, "ip", "link", "add", "type", "veth"]
-    refusal = subprocess.run(trial, capture_output=True, text=True, check=False)
-    if refusal.returncode != 0:
-        commands.skip(f"network namespaces are not permitted: {refusal.stderr.strip()}")
+    if reason := why_no_hosts():
+        commands.skip(reason)
     commands.main()

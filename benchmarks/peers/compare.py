@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import copy
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -210,9 +211,7 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all"
     )
-    parser.add_argument(
-        "--build", type=lambda text: Path(text).resolve(), default=HERE.parents[1] / "build"
-    )
+    parser.set_defaults(build=Path(os.environ["BUILD_DIR"]).resolve())
     parser.add_argument("--plans", type=Path, default=HERE.parent / "plans")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument(
@@ -224,8 +223,6 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}; allowed: {', '.join(PARTS)}")
-    if not (options.build / "shardplan-bench").exists():
-        parser.error(f"{options.build} has no shardplan-bench; build it, or pass --build")
     for part in options.parts or PARTS:
         PARTS[part](options)
 

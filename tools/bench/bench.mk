@@ -14,14 +14,14 @@ benchmarks_controls_LDADD = $(shardplan_bench_LDADD)
 dist_man_MANS += man/shardplan-bench.1
 
 if WITH_MPI
-TESTS += tests/tools/test_bench.py tests/examples/test_torch_train.py
+TESTS += tests/tools/test_bench.py
 endif
 EXTRA_DIST += \
 	README.md docs/performance.md docs/speed.svg \
 	docs/api.md docs/architecture.md docs/torchrec.md \
-	tests/tools/test_bench.py tests/examples/test_torch_train.py examples/torch_train.py \
+	tests/tools/test_bench.py \
 	benchmarks/compare benchmarks/peers/agreement.py benchmarks/peers/chart.py \
 	benchmarks/peers/compare.py benchmarks/peers/contenders.py benchmarks/peers/models.py \
-	benchmarks/peers/requirements.txt benchmarks/peers/time_peer.py benchmarks/plans/dlrm.json \
+	benchmarks/peers/time_peer.py benchmarks/plans/dlrm.json \
 	benchmarks/plans/long_bags.json benchmarks/plans/narrow.json \
 	benchmarks/plans/one_hot_row_wise.json benchmarks/real-ids

@@ -1,0 +1,21 @@
+"""Plans for sharded embedding tables. `shardplan.torch` runs them under a PyTorch model."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._library import Error, planner, text
+from ._plan import Plan
+
+if TYPE_CHECKING:
+    from . import torch as torch
+
+__all__ = ["Error", "Plan"]
+__version__ = text(planner.shardplan_version())
+
+
+def __getattr__(name: str) -> Any:
+    if name == "torch":  # on first use, since plans need no PyTorch
+        return importlib.import_module(".torch", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
