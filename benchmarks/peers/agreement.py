@@ -13,7 +13,7 @@ from models import EPS, LEARNING_RATE, PEERS, Table
 from safetensors.torch import load_file, save_file
 from time_peer import draw_batch
 
-TABLES = [Table("short", 1000, 16, 1), Table("long", 5000, 128, 30), Table("tiny", 3, 64, 2)]
+TABLES = [Table("short", 1000, 64, 1), Table("long", 5000, 64, 30), Table("tiny", 3, 64, 2)]
 BAGS = 256
 
 
@@ -47,17 +47,19 @@ def largest_difference(run: str, peer: str, optimizer: str, folder: Path) -> flo
     ours = load_file(folder / "out") | load_file(folder / "saved")
 
     output = model.forward(model.prepare(batch))
-    output.backward(gradient)
-    model.update()
     pairs = [(torch.cat([ours[f"{t.name}.output"] for t in TABLES], dim=1), output)]
-    pairs += [(ours[f"{t.name}.weight"], weight) for t, weight in zip(TABLES, model.weights)]
+    if output.requires_grad:
+        output.backward(gradient)
+        model.update()
+        pairs += [(ours[f"{t.name}.weight"], weight) for t, weight in zip(TABLES, model.weights)]
     return max(float((mine - theirs.detach()).abs().max()) for mine, theirs in pairs)
 
 
 def main() -> int:
     torch.manual_seed(0)
     worst = 0.0
-    for peer, optimizer in [("pytorch", "sgd"), ("fbgemm", "sgd"), ("fbgemm", "rowwise_adagrad")]:
+    peers = ["pytorch", "pytorch-merged", "fbgemm", "fbgemm-inference"]
+    for peer, optimizer in [*((peer, "sgd") for peer in peers), ("fbgemm", "rowwise_adagrad")]:
         with tempfile.TemporaryDirectory() as folder:
             difference = largest_difference(sys.argv[1], peer, optimizer, Path(folder))
         print(f"{peer}, {optimizer}: outputs and weights differ by at most {difference:.1e}")

@@ -17,10 +17,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import chart
-from contenders import HERE, Case, Json, Results, race
+from contenders import HERE, Case, Json, Results, Series, race
 
 NAMES = ["dlrm", "narrow", "long_bags"]
 WORKLOADS = [("dlrm", 0.0), ("dlrm", 1.05), ("narrow", 0.0), ("long_bags", 0.0)]
+LOOKUP_PEERS = ["pytorch", "pytorch-merged", "fbgemm", "fbgemm-inference"]
 Options = argparse.Namespace
 
 
@@ -43,66 +44,60 @@ def header(title: str, *cells: str) -> None:
     print("|---" * len(cells) + "|")
 
 
-def race_on_one_rank(
-    options: Options, name: str, zipf: float, threads: int
-) -> dict[str, tuple[Results, Results]]:
-    sgd, adagrad = (
-        Case(load(options, name, optimizer={"type": kind, "learning_rate": 0.01}), threads, zipf)
-        for kind in ("sgd", "rowwise_adagrad")
-    )
-    entries = [
-        (who, replace(case, train=train, steps=options.steps))
-        for who, case, train in [
-            ("pytorch", sgd, False),
-            ("shardplan", sgd, False),
-            ("fbgemm", adagrad, False),
-            ("shardplan", sgd, True),
-            ("pytorch", sgd, True),
-            ("shardplan", adagrad, True),
-            ("fbgemm", adagrad, True),
-        ]
-    ]
-    pytorch, forward, fbgemm, *steps = race(entries, options.rounds, options.build)
-    return {
-        "forward, against PyTorch": (forward, pytorch),
-        "SGD step, against PyTorch": (steps[0], steps[1]),
-        "forward, against FBGEMM": (forward, fbgemm),
-        "row-wise Adagrad step, against FBGEMM": (steps[2], steps[3]),
-    }
+def best_of(peers: dict[str, Results]) -> tuple[str, Series]:
+    name = min(peers, key=lambda name: peers[name].ms.median)
+    return name, peers[name].ms
 
 
 def one_rank(options: Options) -> None:
-    for threads in options.threads:
-        header(f"One rank, threads: {threads}", "Workload", "Measure", "shardplan", "Peer", "Ratio")
-        ratios: dict[str, dict[str, float]] = {}
-        for name, zipf in (entry for entry in WORKLOADS if entry[0] in options.workloads):
-            workload = f"{name}, zipf:{zipf}" if zipf else name
-            for measure, (ours, theirs) in race_on_one_rank(options, name, zipf, threads).items():
-                ratio = theirs.ms / ours.ms
-                ratios.setdefault(workload, {})[measure] = ratio.median
-                row(workload, measure, ours.ms, theirs.ms, ratio)
-        if options.svg and threads == options.threads[0]:
-            title = f"How many times as fast shardplan is (CPU, one rank, threads: {threads})"
-            options.svg.write_text(chart.draw(title, ratios), encoding="utf-8")
+    header(
+        "One rank, one thread", "Workload", "Measure", "shardplan", "Best peer", "Its time", "Ratio"
+    )
+    measures = [
+        ("forward", "sgd", False, LOOKUP_PEERS),
+        ("SGD step", "sgd", True, ["pytorch", "fbgemm"]),
+        ("row-wise Adagrad step", "rowwise_adagrad", True, ["fbgemm"]),
+    ]
+    ratios: dict[str, dict[str, float]] = {}
+    for name, zipf in (entry for entry in WORKLOADS if entry[0] in options.workloads):
+        workload = f"{name}, zipf:{zipf}" if zipf else name
+        for measure, kind, train, peers in measures:
+            plan = load(options, name, optimizer={"type": kind, "learning_rate": 0.01})
+            case = Case(plan, zipf=zipf, train=train, steps=options.steps)
+            entries = [(who, case) for who in ["shardplan", *peers]]
+            ours, *theirs = race(entries, options.rounds, options.build)
+            peer, ms = best_of(dict(zip(peers, theirs)))
+            ratios.setdefault(workload, {})[measure] = (ms / ours.ms).median
+            row(workload, measure, ours.ms, peer, ms, ms / ours.ms)
+    if options.svg:
+        title = "How many times as fast as the best peer shardplan is (CPU, one thread)"
+        options.svg.write_text(chart.draw(title, ratios), encoding="utf-8")
 
 
 def floors(options: Options) -> None:
     header(
-        "Forward beside its floor",
+        "Beside the floors",
         "Workload",
-        "Threads",
-        "fp32",
+        "Forward",
         "Share of the bare gather",
         "fp16 speed-up",
-        "bf16 speed-up",
+        "SGD step",
+        "Share of the bare update",
+        "Adagrad over SGD",
+        "Adam over SGD",
     )
-    for name in ("dlrm", "long_bags"):
-        for threads in options.threads:
-            plans = [with_tables(load(options, name), dtype=t) for t in ("fp32", "fp16", "bf16")]
-            entries = [("shardplan", Case(plan, threads, steps=options.steps)) for plan in plans]
-            full, *halves = race(entries, options.rounds, options.build)
-            share = (full["gather_ms"] / full.ms).median
-            row(name, threads, full.ms, f"{share:.0%}", *(full.ms / half.ms for half in halves))
+    for name in options.workloads:
+        plans = [with_tables(load(options, name), dtype=t) for t in ("fp32", "fp16")]
+        cases = [Case(plan, steps=options.steps) for plan in plans] + [
+            Case(load(options, name, optimizer={"type": kind}), train=True, steps=options.steps)
+            for kind in ("sgd", "adagrad", "adam")
+        ]
+        entries = [("shardplan", case) for case in cases]
+        full, half, sgd, *others = race(entries, options.rounds, options.build)
+        gather = (full["gather_ms"] / full.ms).median
+        update = (sgd["step_floor_ms"] / sgd.ms).median
+        forward = [full.ms, f"{gather:.0%}", full.ms / half.ms]
+        row(name, *forward, sgd.ms, f"{update:.0%}", *(other.ms / sgd.ms for other in others))
 
 
 def balanced(plan: Json) -> Json:
@@ -121,9 +116,10 @@ def two_ranks(options: Options) -> None:
         "Workload",
         "Sharding",
         "Measure",
-        "shardplan",
+        "From C",
+        "From Python",
         "TorchRec",
-        "Ratio",
+        "Ratio to Python",
         "Share of one rank with two threads",
     )
     for name in options.workloads:
@@ -138,19 +134,22 @@ def two_ranks(options: Options) -> None:
             for train in (False, True):
                 case = Case(sharded, train=train, steps=options.steps)
                 alone = replace(case, plan=whole, threads=2)
-                entries += [("shardplan", alone), ("shardplan", case), ("torchrec", case)]
+                entries += [("shardplan", alone)]
+                entries += [(who, case) for who in ("shardplan", "python", "torchrec")]
             results = [result.ms for result in race(entries, options.rounds, options.build)]
-            for measure, first in (("forward", 0), ("SGD step", 3)):
-                threaded, ours, theirs = results[first : first + 3]
+            for measure, first in (("forward", 0), ("SGD step", 4)):
+                threaded, ours, python, theirs = results[first : first + 4]
                 share = (threaded / ours).median
-                row(name, sharding, measure, ours, theirs, theirs / ours, f"{share:.0%}")
+                row(name, sharding, measure, ours, python, theirs, theirs / python, f"{share:.0%}")
 
 
 def serving(options: Options) -> None:
-    header("A batch of one", "Workload", "shardplan", "PyTorch", "Ratio")
+    header("A batch of one", "Workload", "shardplan", "Best peer", "Its time", "Ratio")
     case = Case(load(options, "narrow", batch_size=1), steps=2000)
-    ours, theirs = race([("shardplan", case), ("pytorch", case)], options.rounds, options.build)
-    row("narrow", ours.ms, theirs.ms, theirs.ms / ours.ms)
+    entries = [(who, case) for who in ["shardplan", *LOOKUP_PEERS]]
+    ours, *theirs = race(entries, options.rounds, options.build)
+    peer, ms = best_of(dict(zip(LOOKUP_PEERS, theirs)))
+    row("narrow", ours.ms, peer, ms, ms / ours.ms)
 
 
 def scaling(options: Options) -> None:
@@ -213,13 +212,16 @@ def main() -> None:
     )
     parser.set_defaults(build=Path(os.environ["BUILD_DIR"]).resolve())
     parser.add_argument("--plans", type=Path, default=HERE.parent / "plans")
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument(
-        "--workloads", nargs="+", choices=NAMES, default=NAMES, help="of one-rank and two-ranks"
+        "--workloads",
+        nargs="+",
+        choices=NAMES,
+        default=NAMES,
+        help="of one-rank, floors and two-ranks",
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=11)
-    parser.add_argument("--svg", type=Path, help="also draw the first one-rank table")
+    parser.add_argument("--svg", type=Path, help="also draw the one-rank table")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"unknown part {unknown.pop()}; allowed: {', '.join(PARTS)}")

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
+import itertools
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 import torch
@@ -77,10 +80,48 @@ class PyTorch:
         self.optimizer.zero_grad()
 
 
-class Fbgemm:
-    """The table-batched operator, which updates in its backward."""
+class MergedPyTorch:
+    """One embedding_bag on all tables end to end, with the bags in the output's order."""
 
     def __init__(self, tables: list[Table], optimizer: str) -> None:
+        self.tables, rows = tables, [t.rows for t in tables]
+        (width,) = {t.width for t in tables}
+        self.merged = torch.empty(sum(rows), width).uniform_(-0.01, 0.01)
+        self.weights = list(self.merged.split(rows))
+        self.starts = list(itertools.accumulate(rows, initial=0))
+
+    def prepare(self, batch: Batch) -> Batch:
+        pieces = batch.ids.split([t.length * batch.bags for t in self.tables])
+        ids = torch.cat([p.view(batch.bags, -1) + s for p, s in zip(pieces, self.starts)], 1)
+        lengths = torch.tensor([0] + [t.length for t in self.tables] * batch.bags)
+        return Batch(ids.flatten(), lengths.cumsum(0), batch.bags)
+
+    def forward(self, prepared: Batch) -> torch.Tensor:
+        return torch.nn.functional.embedding_bag(
+            prepared.ids, self.merged, prepared.offsets, mode="sum", include_last_offset=True
+        ).view(prepared.bags, -1)
+
+    def update(self) -> None:
+        raise ValueError("the merged table only looks up")
+
+
+def load_fbgemm() -> None:
+    """It finds the processor's vector units only through libtorch's symbols."""
+    ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch.so"), ctypes.RTLD_GLOBAL)
+    import fbgemm_gpu
+
+    library = ctypes.CDLL(str(Path(fbgemm_gpu.__file__).parent / "fbgemm.so"))
+    has_avx2 = library["_ZN6fbgemm20fbgemmHasAvx2SupportEv"]
+    has_avx2.restype = ctypes.c_bool
+    if torch.backends.cpu.get_cpu_capability().startswith("AVX") and not has_avx2():
+        raise SystemExit("FBGEMM would run its scalar kernels, so its times would mean nothing")
+
+
+class Fbgemm:
+    """The table-batched operator, which updates in its backward. Its kernels check the ids."""
+
+    def __init__(self, tables: list[Table], optimizer: str) -> None:
+        load_fbgemm()
         from fbgemm_gpu import split_table_batched_embeddings_ops_training as ops
         from fbgemm_gpu.split_embedding_configs import EmbOptimType
 
@@ -90,6 +131,7 @@ class Fbgemm:
             optimizer=EmbOptimType[kinds[optimizer]],
             learning_rate=LEARNING_RATE,
             eps=EPS,
+            bounds_check_mode=ops.BoundsCheckMode.NONE,
         )
         self.operator.init_embedding_weights_uniform(-0.01, 0.01)
         self.weights = self.operator.split_embedding_weights()
@@ -105,15 +147,45 @@ class Fbgemm:
         pass
 
 
+class FbgemmInference:
+    """The table-batched operator for serving, on fp32 rows and 32-bit ids."""
+
+    def __init__(self, tables: list[Table], optimizer: str) -> None:
+        load_fbgemm()
+        from fbgemm_gpu import split_table_batched_embeddings_ops_inference as ops
+
+        self.operator = ops.IntNBitTableBatchedEmbeddingBagsCodegen(
+            [
+                ("", t.rows, t.width, ops.SparseType.FP32, ops.EmbeddingLocation.HOST)
+                for t in tables
+            ],
+            device="cpu",
+            bounds_check_mode=ops.BoundsCheckMode.NONE,
+            output_dtype=ops.SparseType.FP32,
+        )
+        self.operator.initialize_weights()
+        self.weights = [
+            rows.view(torch.float32).uniform_(-0.01, 0.01)
+            for rows, _ in self.operator.split_embedding_weights()
+        ]
+
+    def prepare(self, batch: Batch) -> Batch:
+        return Batch(batch.ids.int(), batch.offsets.int(), batch.bags)
+
+    def forward(self, prepared: Batch) -> torch.Tensor:
+        output: torch.Tensor = self.operator(prepared.ids, prepared.offsets)
+        return output
+
+    def update(self) -> None:
+        raise ValueError("the inference operator only looks up")
+
+
 class TorchRec:
     """A sharded EmbeddingBagCollection on FBGEMM's fused kernels, over gloo."""
 
     def __init__(self, tables: list[Table], optimizer: str) -> None:
+        load_fbgemm()
         import torchrec
-        from torchrec.distributed import sharding_plan as plans
-        from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
-        from torchrec.distributed.model_parallel import DistributedModelParallel
-        from torchrec.distributed.types import ShardingPlan
 
         if optimizer != "sgd":
             raise ValueError(f"TorchRec is set up for sgd, not {optimizer}")
@@ -124,7 +196,17 @@ class TorchRec:
             for t in tables
         ]
         bags = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
-        sharder = EmbeddingBagCollectionSharder(fused_params={"learning_rate": LEARNING_RATE})
+        self.module = self.shard(bags, tables)
+        self.weights: list[torch.Tensor] = []  # they are sharded
+
+    def shard(self, bags: torch.nn.Module, tables: list[Table]) -> torch.nn.Module:
+        from torchrec.distributed import sharding_plan as plans
+        from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+        from torchrec.distributed.model_parallel import DistributedModelParallel
+        from torchrec.distributed.types import BoundsCheckMode, ShardingPlan
+
+        fused = {"learning_rate": LEARNING_RATE, "bounds_check_mode": BoundsCheckMode.NONE}
+        sharder = EmbeddingBagCollectionSharder(fused_params=fused)
         directives = {
             t.name: plans.row_wise(compute_kernel="fused")
             if t.rank is None
@@ -133,10 +215,9 @@ class TorchRec:
         }
         ranks = dist.get_world_size()
         plan = plans.construct_module_sharding_plan(bags, directives, sharder, ranks, ranks, "cpu")
-        self.module = DistributedModelParallel(
+        return DistributedModelParallel(
             bags, device=torch.device("cpu"), plan=ShardingPlan({"": plan}), sharders=[sharder]
         )
-        self.weights: list[torch.Tensor] = []  # they are sharded
 
     def prepare(self, batch: Batch) -> Any:
         return self.jagged(self.names, batch.ids, lengths=batch.offsets.diff().int())
@@ -149,4 +230,36 @@ class TorchRec:
         pass
 
 
-PEERS: dict[str, Any] = {"pytorch": PyTorch, "fbgemm": Fbgemm, "torchrec": TorchRec}
+class Python(TorchRec):
+    """The same collection and inputs under shardplan.torch."""
+
+    def shard(self, bags: torch.nn.Module, tables: list[Table]) -> torch.nn.Module:
+        import shardplan.torch
+
+        keys = [
+            {
+                "name": t.name,
+                "pooling_factor": t.length,
+                "sharding": "row_wise"
+                if t.rank is None
+                else {"type": "table_wise", "rank": t.rank},
+            }
+            for t in tables
+        ]
+        sgd = {"type": "sgd", "learning_rate": LEARNING_RATE}
+        self.optimizer = shardplan.torch.shard(bags, {"tables": keys}, optimizer=sgd).optimizer
+        return bags
+
+    def update(self) -> None:
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+PEERS: dict[str, Any] = {
+    "pytorch": PyTorch,
+    "pytorch-merged": MergedPyTorch,
+    "fbgemm": Fbgemm,
+    "fbgemm-inference": FbgemmInference,
+    "torchrec": TorchRec,
+    "python": Python,
+}

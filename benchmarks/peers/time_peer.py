@@ -76,7 +76,7 @@ def time_steps(
     times = torch.zeros(warm_up_steps + turn.steps, dtype=torch.float64)
     wait = torch.cuda.synchronize if options.cuda else lambda: None
     # FBGEMM's operator and TorchRec's exchanges refuse inference mode.
-    lookups_only = torch.inference_mode if options.peer == "pytorch" else torch.no_grad
+    lookups_only = torch.inference_mode if "pytorch" in options.peer else torch.no_grad
     with torch.enable_grad() if turn.train else lookups_only():
         for step in range(len(times)):
             with options.device:

@@ -193,7 +193,7 @@ class Bench(commands.CommandTest):
             return float(bench(2, "plan.json", *flags)["forward_exchange_bytes"] / 1024 / 2048)
 
         first = 1 / sum(k**-1.5 for k in range(1, 501))
-        groups = {"groups": [[0, 1, 1, 300], [1, 499, 499, 700]]}
+        groups = {"groups": [[0, 1, 1, 30], [1, 499, 499, 70]]}  # too few for the distinct route
         cases: list[tuple[object, list[str], float]] = [
             (None, [], 1 / 500),
             (None, ["--ids=ranked:1.5"], first),
@@ -247,6 +247,12 @@ class Bench(commands.CommandTest):
         text = run("shardplan-bench", "plan.json", env={"SHARDPLAN_KERNELS": "portable"}).stdout
         for words in ("portable", "pool", "million/s", "GB/s", "bare gather", "slowest rank"):
             self.assertIn(words, text)
+
+    def test_a_step_has_a_floor_above_that_of_its_forward(self) -> None:
+        write_plan(2, [table("a", sharding="row_wise")], optimizer={"type": "rowwise_adam"})
+        self.assertNotIn("step_floor_ms", bench(2, "plan.json"))
+        result = bench(2, "plan.json", "--train")
+        self.assertGreater(result["step_floor_ms"], result["gather_ms"])
 
     def test_ranks_with_different_arguments(self) -> None:
         write_plan(2, [table("a")], optimizer={"type": "sgd"})

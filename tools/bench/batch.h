@@ -73,7 +73,8 @@ enum { BENCH_IDS_AT_ONCE = 4096 };
 bool bench_verify(const bench_batch *batch, bench_result *result);
 int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width);
 
-/* gather.c: times a bare read of the rows that this rank pools for the batch. Collective. */
-bool bench_bare_gather(const bench_batch *batch, int threads, double *seconds);
+/* gather.c: adds the time of a bare read, or update, of the rows that this rank pools for the
+ * batch. Collective. */
+bool bench_bare_pass(const bench_batch *batch, bool updates, int threads, double *seconds);
 
 #endif

@@ -36,7 +36,8 @@ enum { BENCH_MAX_STAGES = 32 };
 
 /* The same on every rank. */
 typedef struct {
-    bench_time forward, step, gather;               /* step: with train; gather: with bare_gather */
+    bench_time forward, step;                       /* step: with train */
+    bench_time gather, step_floor;                  /* the same, with bare_gather */
     double predicted_forward_ms, predicted_step_ms; /* on rank 0, by bench_predict(); else 0 */
     bench_stage stages[BENCH_MAX_STAGES];
     size_t stage_count;

@@ -129,6 +129,9 @@ void bench_print_table(const shardplan_plan *plan, const bench_settings *setting
     if (result->gather.median > 0)
         printf("bare gather   %.4f ms; the forward reaches %.0f%% of its speed\n",
                result->gather.median, 100 * result->gather.median / result->forward.median);
+    if (result->step_floor.median > 0)
+        printf("bare step     %.4f ms; the step reaches %.0f%% of its speed\n",
+               result->step_floor.median, 100 * result->step_floor.median / result->step.median);
     if (result->predicted_step_ms > 0)
         print_basis(&topology, settings);
     printf("slowest rank  %d\n", result->slowest_rank);
@@ -177,29 +180,31 @@ bool bench_print_json(const shardplan_plan *plan, const bench_settings *settings
 {
     const shardplan_topology topology = topology_of(plan);
     json_t *root = json_object();
-    bool ok = add_time(root, "forward", &result->forward) &&
-              (!settings->train || add_time(root, "step", &result->step)) &&
-              (result->predicted_step_ms <= 0 ||
-               add(root, json_pack("{sf sf}", "predicted_ms",
-                                   settings->train ? result->predicted_step_ms
-                                                   : result->predicted_forward_ms,
-                                   "predicted_forward_ms", result->predicted_forward_ms))) &&
-              (result->gather.median <= 0 || add_time(root, "gather", &result->gather)) &&
-              add(root, json_pack("{sI sI}", "wrong", (json_int_t)result->wrong, "checked",
-                                  (json_int_t)result->checked)) &&
-              add_traffic(root, "forward", exchanged(result, false)) &&
-              (!settings->train || add_traffic(root, "backward", exchanged(result, true))) &&
-              add(root, json_pack("{sI sI sI sI}", "memory_bytes", (json_int_t)result->memory_bytes,
-                                  "resident_bytes", (json_int_t)result->resident_bytes, "lookups",
-                                  (json_int_t)result->lookups, "row_bytes",
-                                  (json_int_t)result->row_bytes)) &&
-              add(root, json_pack("{si si sI si si}", "slowest_rank", result->slowest_rank,
-                                  "world_size", topology.world_size, "batch_size",
-                                  (json_int_t)batch_size(plan, settings, result), "steps",
-                                  settings->steps, "threads", result->threads)) &&
-              add(root, json_pack("{ss ss ss s{}}", "device",
-                                  shardplan_device_name(topology.device), "kernels",
-                                  result->kernels, "transport", result->transport, "stages_ms"));
+    bool ok =
+        add_time(root, "forward", &result->forward) &&
+        (!settings->train || add_time(root, "step", &result->step)) &&
+        (result->predicted_step_ms <= 0 ||
+         add(root,
+             json_pack("{sf sf}", "predicted_ms",
+                       settings->train ? result->predicted_step_ms : result->predicted_forward_ms,
+                       "predicted_forward_ms", result->predicted_forward_ms))) &&
+        (result->gather.median <= 0 || add_time(root, "gather", &result->gather)) &&
+        (result->step_floor.median <= 0 || add_time(root, "step_floor", &result->step_floor)) &&
+        add(root, json_pack("{sI sI}", "wrong", (json_int_t)result->wrong, "checked",
+                            (json_int_t)result->checked)) &&
+        add_traffic(root, "forward", exchanged(result, false)) &&
+        (!settings->train || add_traffic(root, "backward", exchanged(result, true))) &&
+        add(root,
+            json_pack("{sI sI sI sI}", "memory_bytes", (json_int_t)result->memory_bytes,
+                      "resident_bytes", (json_int_t)result->resident_bytes, "lookups",
+                      (json_int_t)result->lookups, "row_bytes", (json_int_t)result->row_bytes)) &&
+        add(root, json_pack("{si si sI si si}", "slowest_rank", result->slowest_rank, "world_size",
+                            topology.world_size, "batch_size",
+                            (json_int_t)batch_size(plan, settings, result), "steps",
+                            settings->steps, "threads", result->threads)) &&
+        add(root,
+            json_pack("{ss ss ss s{}}", "device", shardplan_device_name(topology.device), "kernels",
+                      result->kernels, "transport", result->transport, "stages_ms"));
     for (const bench_stage *s = result->stages; ok && s < result->stages + result->stage_count; s++)
         ok = add(json_object_get(root, "stages_ms"), json_pack("{sf}", s->name, s->ms));
     ok = ok && (!result->rows || add_rows(root, plan, result->rows)) &&

@@ -9,7 +9,7 @@
 enum { WARM_UP_STEPS = 3, MOST_EXTRA_STEPS = 9 };
 
 /* What a rank measures in one step: the series that medians are taken of. */
-enum { FORWARD, STEP, GATHER, FIRST_STAGE, SERIES = FIRST_STAGE + BENCH_MAX_STAGES };
+enum { FORWARD, STEP, GATHER, STEP_FLOOR, FIRST_STAGE, SERIES = FIRST_STAGE + BENCH_MAX_STAGES };
 
 typedef struct {
     double busy_seconds;
@@ -198,7 +198,11 @@ static bool run_steps(trial *t)
     /* The first timed batches again: their rows have had the longest to leave the cache. */
     for (int i = 0; ok && gathers && i < t->extra_steps; i++) {
         bench_batch_load(&t->batch, i);
-        ok = bench_bare_gather(&t->batch, t->result->threads, &series(t, GATHER)[i]);
+        ok = bench_bare_pass(&t->batch, false, t->result->threads, &series(t, GATHER)[i]);
+        if (ok && t->batch.tables_train) {
+            series(t, STEP_FLOOR)[i] = series(t, GATHER)[i];
+            ok = bench_bare_pass(&t->batch, true, t->result->threads, &series(t, STEP_FLOOR)[i]);
+        }
     }
     return ok;
 }
@@ -250,7 +254,8 @@ static bool gather_results(trial *t)
     t->totals.memory_bytes = info.peak_memory_bytes;
     add_up_ranks(t);
     bool ok = summarize(t, FORWARD, &result->forward) && summarize(t, STEP, &result->step) &&
-              summarize(t, GATHER, &result->gather);
+              summarize(t, GATHER, &result->gather) &&
+              summarize(t, STEP_FLOOR, &result->step_floor);
     for (size_t s = 0; ok && s < result->stage_count; s++) {
         bench_time time = {0};
         ok = summarize(t, FIRST_STAGE + s, &time);

@@ -78,7 +78,7 @@ static bool read_feature(const bench_batch *batch, const batch_file *file, size_
         offsets[bag] =
             bags->first_id + (own->offsets ? own->offsets[bag] : bag * given->bag_length);
     if (shardplan_tensors_read(file->file, given->ids.index, own->ids.first, bags->ids,
-                               SHARDPLAN_TENSOR_I64, ids, error) != SHARDPLAN_OK)
+                               batch_id_type(given), ids, error) != SHARDPLAN_OK)
         return false;
     for (int64_t i = 0; feature->is_shrunk && i < bags->ids; i++)
         ids[i] = shrink_id(feature, ids[i]);
