@@ -20,7 +20,17 @@ import cffi
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 SOURCE = Path(__file__).resolve().parents[1]
-HEADERS = ["error", "types", "plan", "explain", "tensors", "runtime", "writer", "checkpoint"]
+HEADERS = [
+    "error",
+    "types",
+    "plan",
+    "explain",
+    "profile",
+    "tensors",
+    "runtime",
+    "writer",
+    "checkpoint",
+]
 # What a plain Linux may lack. Open MPI, CUDA and OpenBLAS are loaded only where they are used.
 CARRIED = re.compile(r"^\s*(lib(?:jansson|g?omp)\.so\S*) => (/\S+)", re.MULTILINE)
 GENERATED = ["configure", "Makefile.in", "aclocal.m4", "build-aux/*", "m4/l*.m4"]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from ._library import Error, planner, text
 from ._plan import Plan
+from ._profiler import Profiler
 
 if TYPE_CHECKING:
     from . import torch as torch
 
-__all__ = ["Error", "Plan"]
+__all__ = ["Error", "Plan", "Profiler"]
 __version__ = text(planner.shardplan_version())
 
 

@@ -2,11 +2,12 @@
 
 from ._modules import ShardedEmbedding, ShardedEmbeddingBag
 from ._optimizer import TableOptimizer
-from ._shard import Tables, shard
+from ._shard import RowCounts, Tables, shard
 from ._tensor import TableTensor
 from ._torchrec_plans import plan_for_torchrec
 
 __all__ = [
+    "RowCounts",
     "ShardedEmbedding",
     "ShardedEmbeddingBag",
     "TableOptimizer",

@@ -58,6 +58,8 @@ def _check_tensor(value: object, what: str, device: torch.device) -> None:
 
 def indices(value: Tensor, what: str, device: torch.device) -> Tensor:
     _check_tensor(value, what, device)
+    if value.dtype == torch.uint64:  # raw ids, of which only the bits count
+        return value.view(torch.int64).contiguous()
     if value.dtype not in (torch.int64, torch.int32):
         if value.numel():
             raise Error(f"{what} has the dtype {value.dtype}; allowed: torch.int64, torch.int32")

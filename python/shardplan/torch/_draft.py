@@ -41,9 +41,9 @@ def choose_device(
     return device if device.type == "cuda" else torch.device("cpu")
 
 
-def _agrees(key: str, planned: Any, facts: Draft) -> bool:
+def _agrees(key: str, planned: Any, facts: Draft, are_rows: bool) -> bool:
     fact = facts[key]
-    if key == "padding_idx" and isinstance(planned, (int, float)) and fact is not None:
+    if key == "padding_idx" and isinstance(planned, (int, float)) and fact is not None and are_rows:
         return fact in (planned, planned + facts["num_embeddings"])
     if key == "feature_names" and isinstance(planned, list):
         return sorted(map(str, planned)) == sorted(fact)
@@ -51,9 +51,14 @@ def _agrees(key: str, planned: Any, facts: Draft) -> bool:
 
 
 def _complete_table(table: Found, keys: Draft) -> Draft:
-    facts = table.facts()
+    facts, ids = table.facts(), str(keys.get("ids", "rows")).lower()
+    # A module cannot name a raw padding id past its rows, and a dynamic table keeps none of them.
+    if ids != "rows" and facts["padding_idx"] is None:
+        del facts["padding_idx"]
+    if ids == "dynamic":
+        facts["num_embeddings"] = keys.get("num_embeddings", facts["num_embeddings"])
     for key, fact in facts.items():
-        if key in keys and not _agrees(key, keys[key], facts):
+        if key in keys and not _agrees(key, keys[key], facts, ids == "rows"):
             raise Error(
                 f'table "{table.name}": {key} is {keys[key]!r} in the plan, '
                 f"but {fact!r} in the model"

@@ -121,7 +121,8 @@ class Reader:
 
     def route(self, batch: Batch, training: bool) -> Any:
         """Gives a step with the batch, which the caller returns to `free`."""
-        if self._prefetched:
+        # They were routed for training, where a dynamic table creates rows.
+        if self._prefetched and (training or not any(t.is_dynamic for t in self.tables)):
             matches = self.ranks.gather(bytes(entry.serves(batch) for entry in self._prefetched))
             for index, everyones in enumerate(zip(*matches)):
                 if all(everyones):

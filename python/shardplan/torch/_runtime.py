@@ -12,7 +12,7 @@ import torch
 from .._library import ffi, new, planner, text
 from .._plan import Plan
 from ._ranks import Ranks, keep, library
-from ._tensor import Piece, TableTensor
+from ._tensor import DynamicTensor, Piece, TableTensor
 
 DTYPES = {
     torch.float32: library.SHARDPLAN_FP32,
@@ -31,6 +31,7 @@ class Table:
     optimizer: str | None
     is_frozen: bool  # on purpose, and not for want of an optimizer
     is_whole: bool  # on every rank
+    is_dynamic: bool
     features: dict[str, int] = field(default_factory=dict)  # to their numbers in the plan
     weight: TableTensor = field(init=False)
     state: dict[str, TableTensor] = field(default_factory=dict)
@@ -72,14 +73,20 @@ class Runtime:
             else None
         )
         shape = (table.num_embeddings, table.embedding_dim)
-        result = Table(index, text(table.name), *shape, kind, table.frozen, is_whole)
-        result.weight = self._tensor(shape, _TORCH_DTYPES[table.dtype])
+        is_dynamic = table.ids == library.SHARDPLAN_IDS_DYNAMIC
+        is_whole &= not is_dynamic
+        result = Table(index, text(table.name), *shape, kind, table.frozen, is_whole, is_dynamic)
+        result.weight = self._tensor(shape, _TORCH_DTYPES[table.dtype], is_dynamic)
+        if is_dynamic:  # so that no state dict seems whole without them
+            result.state["rows"] = result.weight
         result.weight.requires_grad = not table.frozen
         return result
 
-    def _tensor(self, shape: tuple[int, ...], dtype: torch.dtype) -> TableTensor:
+    def _tensor(
+        self, shape: tuple[int, ...], dtype: torch.dtype, is_dynamic: bool = False
+    ) -> TableTensor:
         like = torch.empty(shape, dtype=dtype, device="meta")
-        return TableTensor(like, [], self.ranks, self.device)
+        return (DynamicTensor if is_dynamic else TableTensor)(like, [], self.ranks, self.device)
 
     def _view(self, address: Any, dtype: torch.dtype, shape: list[int], stride: int) -> Any:
         """The library's memory as a tensor, which keeps the runtime alive."""
@@ -100,6 +107,8 @@ class Runtime:
         states: dict[int, dict[str, list[Piece]]] = defaultdict(lambda: defaultdict(list))
         for index in range(library.shardplan_runtime_shard_count(self.handle)):
             library.shardplan_runtime_shard(self.handle, index, shard)
+            if self.tables[shard.table].is_dynamic:
+                continue
             offsets, shape = (shard.row_offset, shard.column_offset), [shard.rows, shard.columns]
             weight = self.tables[shard.table].weight
             view = self._view(shard.weights, weight.dtype, shape, shard.row_stride)

@@ -9,7 +9,7 @@ import os
 import struct
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 import torch.distributed as dist
@@ -30,6 +30,14 @@ from ._torchrec_plans import read_any_plan
 
 if TYPE_CHECKING:
     from torchrec.distributed.types import ShardingPlan
+
+
+class RowCounts(NamedTuple):
+    """The rows that a table holds, and those that its steps have made and dropped."""
+
+    held: int
+    created: int
+    dropped: int
 
 
 class Tables:
@@ -74,6 +82,14 @@ class Tables:
             for gradient in (own, *gradients):
                 gradient.mul_(scale)
         return torch.tensor(total, dtype=torch.float32, device=self._runtime.device)
+
+    def row_counts(self) -> dict[str, RowCounts]:
+        """By table name, over all ranks."""
+        handle, counts, result = self._runtime.handle, new("row_counts"), {}
+        for table in self._runtime.tables:
+            self._ranks.call(library.shardplan_runtime_row_counts, handle, table.index, counts)
+            result[table.name] = RowCounts(counts.held, counts.created, counts.dropped)
+        return result
 
     def _transfer(self, function: Callable[..., int], source: object, **keys: object) -> None:
         notes = ffi.new("shardplan_error **")
@@ -216,6 +232,8 @@ def shard(
     is_meta = ranks.gather_json([one.module.weight.is_meta for one in found])[0]
     runtime = Runtime(resolved, ranks, place, seed, skip_init=not any(is_meta))
     for one, table, keys, has_no_weights in zip(found, runtime.tables, draft["tables"], is_meta):
+        if table.is_dynamic:
+            continue  # it starts empty
         if not has_no_weights:
             held = [whole(one.module.weight)] if ranks.rank == 0 else []
             move(ranks, table.name, held, table.weight.pieces)

@@ -59,6 +59,8 @@ def read_any_plan(plan: PlanSource | ShardingPlan | None) -> Draft:
 def _allowed(table: Found, tables: Sequence[Found], device: str) -> list[str]:
     """The types that TorchRec's sharders take, and run correctly."""
     pooling, types = table.facts()["pooling"], ["data_parallel", "table_wise", *_COLUMN_CUTS]
+    if pooling == "none" and device == "cpu":  # where FBGEMM's dense kernel pools all the same
+        types.remove("data_parallel")
     # After a row cut of one mean, TorchRec 1.9 also divides the collection's other outputs.
     if pooling == "mean" and sum(other.collection is table.collection for other in tables) > 1:
         return types
@@ -83,6 +85,8 @@ def _resolve(draft: Draft, tables: Sequence[Found]) -> Draft:
     """Narrows the planner's choices until TorchRec can run them all."""
     allowed = [_allowed(table, tables, draft["topology"]["device"]) for table in tables]
     for keys, types in zip(draft["tables"], allowed):
+        if str(keys.get("ids", "rows")).lower() != "rows":
+            raise Error(f'table "{keys["name"]}": ids is {keys["ids"]!r}; TorchRec takes rows')
         directive = keys.get("sharding", "auto")
         directive = {"type": directive} if isinstance(directive, str) else directive
         if isinstance(directive, dict) and str(directive.get("type")).lower() == "auto":

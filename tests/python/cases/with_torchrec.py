@@ -210,6 +210,7 @@ class Moving(Case):
                 {"name": "third", "sharding": "row_wise"},
             ],
         ]:
+            torch.manual_seed(1)  # TorchRec's ranks draw unequally many numbers
             twins = Twins(Both(), draw)
             model = Both(device=torch.device("meta"))
             plan = {"topology": {"device": DEVICE.type}, "tables": tables}
