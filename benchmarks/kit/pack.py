@@ -155,6 +155,15 @@ def add_sources(kit: Path) -> None:
                 copy(header, kit / "include/nccl.h")
 
 
+def add_python(kit: Path) -> None:
+    """The package on the kit's libraries, and cffi's backend, which suits the same Python."""
+    for site in BUILD.glob("venv/lib/python*/site-packages"):
+        output_of("env", f"BUILD_DIR={BUILD}", SOURCE / "scripts/python-environment")
+        for path in [*site.glob("shardplan/**/*.py"), *site.glob("_cffi_backend.*")]:
+            copy(path, kit / "python" / path.relative_to(site))
+        (kit / "python/shardplan/_native/lib").symlink_to("../../../lib")
+
+
 def add_shared(kit: Path) -> None:
     for name in SHARED_FOLDERS:
         if (folder := SOURCE.parent / "shared" / name).is_dir():
@@ -201,6 +210,7 @@ def pack(target: Path, scratch: Path) -> None:
     kit, archive = scratch / "gpu-kit", scratch / "kit.tgz"
     add_binaries(kit)
     add_sources(kit)
+    add_python(kit)
     add_shared(kit)
     facts = describe_build()
     (kit / "manifest.json").write_text(json.dumps(facts, indent=1), encoding="utf-8")

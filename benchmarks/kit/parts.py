@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from environment import find_tool
-from layout import SHARED, SOURCE
+from layout import KIT, SHARED, SOURCE
 from main_job import MainJob
 from runner import Failure, NotPossible, Ranks, Runner, excerpt, probe
 from sweep import sweep_constants
@@ -74,6 +74,32 @@ class Conformance:
             only = "/alone"
         command = [sys.executable, suite, self.group, "--device=cuda", "--plans=1", "--only", only]
         runner.say(f"{self.group}: {runner.run(*command).stdout.strip()}")
+
+
+@dataclass(frozen=True)
+class PythonCases:
+    """The emulator cannot serve PyTorch, so a rehearsal runs them on the CPU."""
+
+    ranks: int
+
+    def __call__(self, runner: Runner) -> None:
+        env = {
+            "PYTHONPATH": f"{KIT}/python:{SOURCE}/tests/python",
+            "TEST_DEVICE": "cpu" if runner.emulated else "cuda",
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+        }
+        if not (KIT / "python").exists() or ":" in str(KIT):
+            raise NotPossible("it needs a kit of a build with a venv/, in a path without a colon")
+        try:
+            runner.run(sys.executable, "-c", "import _cffi_backend, torch", env=env)
+        except Failure:
+            raise NotPossible("this Python lacks PyTorch or cffi") from None
+        launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        if self.ranks > 1:
+            need_sharing(runner)
+        launcher = [*launcher, f"--nproc-per-node={self.ranks}"] if self.ranks > 1 else []
+        runner.run(sys.executable, *launcher, "-m", "cases", env=env)
 
 
 def control(runner: Runner, refusal: str, *command: object) -> None:
@@ -145,6 +171,7 @@ STEPS = [
     Test("step/test_property"),
     Test("step/test_misuse"),
     Test("step/test_kept"),
+    Test("step/test_dynamic", cases=8),
     Test("step/test_memory"),
     Test("checkpoint/test_checkpoint"),
 ]
@@ -159,7 +186,8 @@ NCCL_TESTS = [
     Test("step/test_property", NCCL, only="steps_equal*", cases=4),
     Test("dense/test_layers", NCCL, only="a_steady_step*"),
 ]
-CONFORMANCE = [Conformance(group) for group in ["train", "dense", "lookup", "faults"]]
+GROUPS = ["train", "dense", "lookup", "faults", "controls", "raw-ids"]
+CONFORMANCE = [Conformance(group) for group in GROUPS]
 
 # The most informative come first.
 PARTS = [
@@ -175,6 +203,7 @@ PARTS = [
         [*main_job(STAGED), Demo(STAGED), *STAGED_TESTS],
         need_sharing,
     ),
+    Part("python", 150, "the Python package, beside PyTorch", [PythonCases(1), PythonCases(2)]),
     sanitized("memcheck", "bad addresses", "--report-api-errors=no"),
     Part(
         "nccl",
