@@ -238,6 +238,7 @@ static size_t place_arrays(sp_inputs *inputs, sp_arena *memory)
             continue;
         inputs->dedupes[routed - count].distinct = sp_arena_take(memory, 2 * bytes, 16);
         inputs->dedupes[routed - count].found = sp_arena_take(memory, sizeof(uint32_t), 16);
+        inputs->features[routed].offsets = sp_arena_take(memory, 2 * sizeof(uint32_t), 16);
     }
     return memory->used - offset_bytes;
 }
@@ -304,7 +305,9 @@ static void ask_for_distinct_ids(sp_inputs *inputs, size_t f)
                                    .lengths = count ? dedupe->found : NULL,
                                    .offset_type = SHARDPLAN_INT32,
                                    .bags = count > 0};
+    uint32_t *offsets = routed->offsets;
     *routed = job_of(inputs->step->layout, feature->table->table, &input);
+    routed->offsets = offsets;
     routed->unpooled = true;
     aim_at_owners(routed, feature);
 }

@@ -4,4 +4,5 @@ libruntime_la_SOURCES += \
 	runtime/layout.h runtime/optimizer.c runtime/optimizer.h runtime/runtime.c \
 	runtime/runtime.h runtime/shards.c runtime/shards.h runtime/store.c runtime/store.h \
 	runtime/store_memory.c runtime/store_memory.h runtime/store_order.c runtime/store_order.h \
+	runtime/store_state.h \
 	kernels/map.h

@@ -2,7 +2,7 @@
 #ifndef SP_RUNTIME_STORE_MEMORY_H
 #define SP_RUNTIME_STORE_MEMORY_H
 
-#include "runtime/store.h"
+#include "runtime/store_state.h"
 
 static inline uint32_t sp_buckets_for(uint32_t slots)
 {

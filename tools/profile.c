@@ -49,7 +49,7 @@ static bool add_feature(shardplan_profiler *profiler, const batch_file *batch, s
     do {
         some.id_count = piece_from(some.first_id, total).count;
         if (shardplan_tensors_read(batch->file, feature->ids.index, some.first_id, some.id_count,
-                                   SHARDPLAN_TENSOR_I64, ids, error) != SHARDPLAN_OK)
+                                   batch_id_type(feature), ids, error) != SHARDPLAN_OK)
             return false;
         shardplan_profiler_add(profiler, &some, &fault);
         some.first_id += some.id_count;

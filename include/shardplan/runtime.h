@@ -220,8 +220,9 @@ typedef struct {
     double max_grad_norm;
     bool deferred; /* backward: keep the gradients for shardplan_runtime_update() */
     /* route: do not wait for the device. It needs fixed bag lengths, and ids that no table sorts by
-     * owner. A step with a bad id then gives zeros and changes no row, on any rank; the error comes
-     * from shardplan_step_wait(), or from the first route after the device has reached that id. */
+     * owner. A step with a bad id then gives zeros and changes no row, on any rank, though it
+     * counts as an update. The error comes from shardplan_step_wait(), or from the first route
+     * after the device has reached that id. */
     bool no_wait;
 } shardplan_call;
 

@@ -45,7 +45,7 @@ static void look_up(const sp_find *job, uint32_t first, uint32_t count)
     const sp_find j = *job; /* a copy, as the stores could alias it */
     const uint64_t *keys = j.keys + first;
     uint32_t *slots = j.slots + first;
-    uint16_t open[GROUP];
+    uint16_t open[GROUP] = {0};
     size_t opened = 0;
     for (uint32_t i = 0; i < count; i++) {
         sp_prefetch_list(keys + i);

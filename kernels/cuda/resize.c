@@ -64,7 +64,7 @@ static void *resize_on(sp_queue *queue, void *memory, size_t bytes, size_t new_b
 {
     sp_device *device = queue->device;
     mapper m = {0};
-    if (SP_MAX(bytes, new_bytes) >= LEAST_MAPPED_BYTES &&
+    if ((bytes >= LEAST_MAPPED_BYTES || new_bytes >= LEAST_MAPPED_BYTES) &&
         !open_mapper((sp_gpu *)device, most_bytes, &m))
         return NULL;
     if (bytes >= LEAST_MAPPED_BYTES && new_bytes > 0)

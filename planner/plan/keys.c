@@ -23,7 +23,7 @@ static sp_choice describe_optimizer(int type)
 static const sp_choices devices = {.names = {"cpu", "cuda"}};
 static const sp_choices dtypes = {.describe = describe_dtype};
 static const sp_choices poolings = {.names = {"sum", "mean", "max", "none"}};
-static const sp_choices id_kinds = {.names = {"rows", "hashed", "dynamic"}};
+const sp_choices sp_id_kinds = {.names = {"rows", "hashed", "dynamic"}};
 static const sp_choices optimizers = {.describe = describe_optimizer};
 const sp_choices sp_shardings = {.names = {"auto", "data_parallel", "table_wise", "row_wise",
                                            "column_wise", "table_row_wise", "table_column_wise",
@@ -107,7 +107,7 @@ const sp_key sp_table_keys[] = {
     {"description", SP_KEY_TEXT, TABLE(description, description), .may_differ = true, APART},
     {"dtype", SP_KEY_CHOICE, TABLE(dtype, dtype), .choices = &dtypes, EARLY},
     {"pooling", SP_KEY_CHOICE, TABLE(pooling, pooling), .choices = &poolings},
-    {"ids", SP_KEY_CHOICE, TABLE(ids, ids), .choices = &id_kinds, EARLY},
+    {"ids", SP_KEY_CHOICE, TABLE(ids, ids), .choices = &sp_id_kinds, EARLY},
     {"expire_after", SP_KEY_WHOLE, TABLE(expire_after, expire_after), .min = 1, .max = INT64_MAX},
     {.name = "feature_names"},
     {.name = "pooling_factor"},
@@ -271,7 +271,7 @@ const char *shardplan_dtype_name(shardplan_dtype dtype)
 
 const char *shardplan_id_kind_name(shardplan_id_kind kind)
 {
-    return sp_choice_of(&id_kinds, (int)kind).name;
+    return sp_choice_of(&sp_id_kinds, (int)kind).name;
 }
 
 const char *shardplan_pooling_name(shardplan_pooling pooling)

@@ -37,7 +37,7 @@ typedef struct {
     sp_choice (*describe)(int value);
 } sp_choices;
 
-extern const sp_choices sp_shardings, sp_ops;
+extern const sp_choices sp_shardings, sp_ops, sp_id_kinds;
 
 sp_choice sp_choice_of(const sp_choices *choices, int value);
 /* The value that a string names, in any letter case and with - for _; or -1. */

@@ -68,6 +68,9 @@ static void read_init(const sp_node *node, sp_table *table)
 
 static void read_ids(const sp_node *node, sp_table *table)
 {
+    const sp_node kind = sp_member(node, "ids");
+    if (kind.value && sp_find_choice(&sp_id_kinds, kind.value) < 0)
+        return; /* that fault has been reported, and would only cause more */
     const sp_node padding = sp_member(node, "padding_idx"),
                   expiry = sp_member(node, "expire_after");
     const int64_t rows = table->rows > 0 ? table->rows : SP_MAX_ROWS;
@@ -84,11 +87,13 @@ static void read_ids(const sp_node *node, sp_table *table)
 
 static void estimate_repeats(shardplan_plan *plan, const sp_table *table)
 {
+    /* From fewer draws, the margins for error would outweigh all that the distinct route saves. */
+    const bool is_known = table->id_profile && table->id_profile->draws >= 1000;
     const sp_band whole = sp_typical_band(table, 1);
     for (size_t f = table->first_feature; f < table->first_feature + table->feature_count; f++) {
         const double ids = (double)plan->batch_size * plan->pooling_factors[f];
         plan->distinct_parts[f] =
-            table->id_profile && ids >= 1 ? sp_distinct_ids(table, &whole, ids) / ids : 1;
+            is_known && ids >= 1 ? sp_distinct_ids(table, &whole, ids) / ids : 1;
     }
 }
 

@@ -33,10 +33,11 @@ CLEANFILES += $(emulated_kernels:.lo=.d)
 if HAVE_CMOCKA
 libsupport_la_SOURCES += tests/emulator/controls.c
 check_PROGRAMS += tests/kernels/test_cuda_device tests/step/test_cuda_counts \
-	tests/step/test_cuda_step
+	tests/step/test_cuda_step tests/step/test_no_wait
 tests_step_test_cuda_counts_LDADD = $(RUNTIME_TEST_LIBS)
 tests_kernels_test_cuda_device_LDADD = $(RUNTIME_TEST_LIBS)
 tests_step_test_cuda_step_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
+tests_step_test_no_wait_LDADD = libtrial.la $(RUNTIME_TEST_LIBS)
 if WITH_MPI
 check_PROGRAMS += tests/exchange/test_cuda_backend
 tests_exchange_test_cuda_backend_LDADD = $(RUNTIME_TEST_LIBS) $(MPI_LIBS)

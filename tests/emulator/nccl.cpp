@@ -177,7 +177,8 @@ ncclResult_t start_group(Group group, const emulator::Work &afterwards = nullptr
             if (afterwards)
                 emulator::enqueue(group.stream, afterwards);
         }
-        return emulator::advance(*sent) ? ncclSuccess : ncclInProgress;
+        const bool is_captured = sent->number == 0;
+        return is_captured || emulator::advance(*sent) ? ncclSuccess : ncclInProgress;
     });
 }
 

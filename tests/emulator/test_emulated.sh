@@ -15,6 +15,7 @@ emulate exchange/test_cuda_backend
 emulate exchange/test_waits
 emulate step/test_cuda_counts
 emulate step/test_cuda_step
+emulate step/test_no_wait
 emulate checkpoint/test_checkpoint
 emulate checkpoint/test_checksums
 emulate step/test_misuse

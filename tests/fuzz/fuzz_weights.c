@@ -45,7 +45,8 @@ static void save_over(shardplan_tensors *older)
     const shardplan_checkpoint_options options = {0};
     sp_manifest manifest;
     shardplan_error *error = NULL;
-    const bool ok = !sp_manifest_create(&manifest, &runtime, "saved", older, &options, &error);
+    const bool ok =
+        !sp_manifest_create(&manifest, &runtime, NULL, "saved", older, &options, &error);
     check_outcome(ok, error);
     for (size_t i = manifest.contents.count; ok && i < manifest.header.count; i++) {
         const sp_tensor_entry *kept = manifest.kept[i];

@@ -58,7 +58,9 @@ design design_draw(uint64_t seed)
     for (size_t t = 0; trains && d.mixed && t < d.table_count; t++)
         draw_controls(&dice, &d.tables[t]);
     for (table_design *table = d.tables; table < d.tables + d.table_count; table++) {
-        table->zipf = sp_one_in(&dice, 3) ? 2 : 0;
+        table->zipf = seed % 4 == 0 || seed % 4 == 3 ? 2 : 0;
+        if (table->zipf > 0 && sp_one_in(&dice, 2)) /* for the distinct route */
+            table->pooling_factor = 3;
         table->ids =
             table->padding < 0 && sp_one_in(&dice, 3) ? SHARDPLAN_IDS_HASHED : SHARDPLAN_IDS_ROWS;
     }

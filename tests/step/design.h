@@ -20,6 +20,7 @@ typedef struct {
     bool narrow;     /* first weights so close that maxima tie */
     bool frozen;     /* and so without an optimizer */
     bool weighted;   /* in the plan; batches draw their weights all the same */
+    bool fixed;      /* bags of one length are always given by bag_length */
     bool decoupled, stochastic;
     double weight_decay, first_sum;
     double zipf;           /* in the plan, where it steers the route; 0: none */

@@ -51,7 +51,7 @@ static void stage_input(staged *s, size_t f, const table_design *table, const ba
     const feature_batch *feature = &b->features[f];
     shardplan_input *input = &s->input_list[f];
     const int64_t first = s->places[f].first_id, first_bound = (int64_t)f * (b->bags + 1);
-    const bool fixed = feature->length && sp_one_in(dice, 2);
+    const bool fixed = feature->length && (sp_one_in(dice, 2) || table->fixed);
     const bool by_offsets = !fixed && !sp_one_in(dice, 3);
     const int64_t base = by_offsets && sp_one_in(dice, 2) ? 0 : first;
     input->ids = s->mirrors[IDS].device + base * index_bytes(input->id_type);

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { IDS = 400, STEPS = 12 };
+enum { KNOWN_IDS = 400, STEPS = 12 };
 
 static shardplan_error *error;
 static char path[64];
@@ -22,7 +22,7 @@ typedef struct {
 typedef struct {
     trial t; /* its tables have a row for every id, and zeros for one that is not held */
     pass p;
-    entry dictionary[IDS];
+    entry dictionary[KNOWN_IDS];
     snapshot first_values;
     int64_t created, dropped;
 } world;
@@ -55,7 +55,7 @@ static snapshot look(const design *d, shardplan_runtime *runtime, entry *found)
     const table_design *table = d->tables;
     shardplan_tensors *file;
     shardplan_row_counts counts = {.size = sizeof counts};
-    int64_t ids[IDS], last_steps[IDS];
+    int64_t ids[KNOWN_IDS], last_steps[KNOWN_IDS];
     assert_ok(shardplan_runtime_row_counts(runtime, 0, &counts, &error), &error);
     assert_in_range(counts.held, 0, table->capacity);
     assert_ok(shardplan_checkpoint_save(runtime, path, NULL, &error), &error);
@@ -64,20 +64,20 @@ static snapshot look(const design *d, shardplan_runtime *runtime, entry *found)
     read_whole(file, "t0.ids", counts.held, SHARDPLAN_TENSOR_I64, ids);
     read_whole(file, "t0.last_step", counts.held, SHARDPLAN_TENSOR_I64, last_steps);
     snapshot tables = snapshot_blank(d);
-    for (int64_t row = 0; row < IDS; row++) {
+    for (int64_t row = 0; row < KNOWN_IDS; row++) {
         clear_row(table, &tables, row);
         found[row] = (entry){0};
     }
     const bool adam = table->optimizer >= SHARDPLAN_ADAM;
     const char *names[] = {"t0.weight", adam ? "t0.optimizer.exp_avg" : "t0.optimizer.sum",
                            "t0.optimizer.exp_avg_sq"};
-    float *values = SP_TEST_NEW(float, IDS * table->dim);
+    float *values = SP_TEST_NEW(float, KNOWN_IDS * table->dim);
     for (array_kind kind = WEIGHTS; kind < ARRAY_KINDS && array_width(table, kind) > 0; kind++) {
         const int64_t width = array_width(table, kind);
         read_whole(file, names[kind], counts.held * width, SHARDPLAN_TENSOR_F32, values);
         for (int64_t i = 0; i < counts.held; i++) {
             const int64_t row = ids[i] / (INT64_C(1) << 32) + 5;
-            assert_true(row >= 0 && row < IDS && design_id(table, row) == ids[i]);
+            assert_true(row >= 0 && row < KNOWN_IDS && design_id(table, row) == ids[i]);
             assert_true(i == 0 || sp_mix((uint64_t)ids[i - 1]) < sp_mix((uint64_t)ids[i]));
             found[row] = (entry){.is_held = true, .last_step = last_steps[i]};
             memcpy(tables.arrays[0][kind] + row * width, values + i * width, width * sizeof(float));
@@ -90,9 +90,9 @@ static snapshot look(const design *d, shardplan_runtime *runtime, entry *found)
 
 static snapshot look_as_expected(world *w)
 {
-    entry found[IDS];
+    entry found[KNOWN_IDS];
     const snapshot now = look(&w->t.d, w->t.runtime, found);
-    for (int64_t row = 0; row < IDS; row++) {
+    for (int64_t row = 0; row < KNOWN_IDS; row++) {
         const entry *want = &w->dictionary[row];
         if (found[row].is_held != want->is_held ||
             (want->is_held && found[row].last_step != want->last_step))
@@ -159,10 +159,10 @@ static snapshot find_first_values(const design *d)
 {
     world all = {.t = {.d = *d}};
     all.t.d.mixed = false;
-    all.t.d.tables[0].capacity = IDS;
+    all.t.d.tables[0].capacity = KNOWN_IDS;
     all.t.d.tables[0].max_norm = all.t.d.tables[0].norm_type = 0;
     open_runtime(&all, SHARDPLAN_TABLE_WISE);
-    draw_run_of_ids(&all.p, 0, IDS);
+    draw_run_of_ids(&all.p, 0, KNOWN_IDS);
     pass_route(&all.p, true);
     assert_ok(shardplan_forward(all.p.step, &all.p.s.outputs, NULL, &error), &error);
     const snapshot values = look(&all.t.d, all.t.runtime, all.dictionary);
@@ -200,7 +200,7 @@ static void drop(world *w, int64_t row)
 static void drop_the_oldest(world *w)
 {
     int64_t oldest = -1;
-    for (int64_t row = 0; row < IDS; row++) {
+    for (int64_t row = 0; row < KNOWN_IDS; row++) {
         const entry *e = &w->dictionary[row], *other = &w->dictionary[SP_MAX(oldest, 0)];
         if (e->is_held && !e->is_spared &&
             (oldest < 0 || e->last_step < other->last_step ||
@@ -216,7 +216,7 @@ static void drop_the_oldest(world *w)
 static bool admit(world *w, const pass *p)
 {
     const table_design *table = table_of(w);
-    bool named[IDS] = {0};
+    bool named[KNOWN_IDS] = {0};
     for (int rank = 0; rank < sp_test_size(); rank++) {
         for (size_t f = 0; f < design_feature_count(&w->t.d); f++) {
             const feature_batch *feature = &p->batches[rank].features[f];
@@ -225,13 +225,13 @@ static bool admit(world *w, const pass *p)
         }
     }
     int64_t spared = 0, held = 0;
-    for (int64_t row = 0; row < IDS; row++) {
+    for (int64_t row = 0; row < KNOWN_IDS; row++) {
         spared += named[row] || w->dictionary[row].is_spared;
         held += named[row] || w->dictionary[row].is_held;
     }
     if (spared > table->capacity)
         return false;
-    for (int64_t row = 0; row < IDS; row++) {
+    for (int64_t row = 0; row < KNOWN_IDS; row++) {
         if (named[row] && !w->dictionary[row].is_held) {
             memcpy(w->t.tables.arrays[0][WEIGHTS] + row * table->dim,
                    w->first_values.arrays[0][WEIGHTS] + row * table->dim,
@@ -280,14 +280,14 @@ static void backward(world *w, pass *p, bool deferred)
 
 static void spare_none(world *w)
 {
-    for (int64_t row = 0; row < IDS; row++)
+    for (int64_t row = 0; row < KNOWN_IDS; row++)
         w->dictionary[row].is_spared = false;
 }
 
 static void check_update(world *w)
 {
     const int64_t expire_after = table_of(w)->expire_after, step = w->t.update.steps[0] + 1;
-    for (int64_t row = 0; w->t.update.sums[0] && expire_after > 0 && row < IDS; row++) {
+    for (int64_t row = 0; w->t.update.sums[0] && expire_after > 0 && row < KNOWN_IDS; row++) {
         if (w->dictionary[row].is_held && w->dictionary[row].last_step <= step - expire_after)
             drop(w, row);
     }
@@ -322,7 +322,7 @@ static design draw_design(uint64_t seed)
     d.seed = seed;
     d.table_count = 1;
     d.bags = sp_draw_between(&dice, 2, 24 / sp_test_size());
-    table->rows = IDS;
+    table->rows = KNOWN_IDS;
     table->ids = SHARDPLAN_IDS_DYNAMIC;
     table->capacity = sp_draw_between(&dice, 30, 200);
     table->expire_after = sp_one_in(&dice, 3) ? sp_draw_between(&dice, 1, 5) : 0;
@@ -368,7 +368,7 @@ static void a_backward_is_refused_once_a_row_has_gone_even_if_its_id_is_back(voi
     const design d = {.seed = SHARDPLAN_ROW_WISE,
                       .bags = 8,
                       .table_count = 1,
-                      .tables = {{.rows = IDS,
+                      .tables = {{.rows = KNOWN_IDS,
                                   .dim = 4,
                                   .optimizer = SHARDPLAN_SGD,
                                   .pooling_factor = 1,
@@ -393,6 +393,7 @@ static void a_backward_is_refused_once_a_row_has_gone_even_if_its_id_is_back(voi
     }
     assert_unchanged(&w);
 
+    draw_run_of_ids(&early, 0, 8);
     assert_true(forward(&w, &early, true));
     backward(&w, &early, true);
     assert_refused(shardplan_checkpoint_load(w.t.runtime, path, NULL, &error), &error,

@@ -1,4 +1,5 @@
-/* The bytes that a step exchanges, over four ranks on two hosts, against the least possible. */
+/* What a step exchanges, over four ranks on two hosts, against the least possible. */
+#include "exchange/comm.h"
 #include "tests/step/trial.h"
 
 #include <inttypes.h>
@@ -19,7 +20,7 @@ typedef struct {
     int64_t sent, off_host; /* by all ranks, per bag of one rank's batch */
     shardplan_pooling pooling;
     shardplan_dtype stored, callers;
-    enum { LOOKUP, TRAINED, FROZEN } kind;
+    enum { LOOKUP, TRAINED, FROZEN, SKEWED } kind;
 } traffic_case;
 
 static const traffic_case cases[] = {
@@ -41,6 +42,8 @@ static const traffic_case cases[] = {
      .callers = SHARDPLAN_FP16, TRAINED},
     {"a frozen table's gradient stays", SHARDPLAN_TABLE_WISE, 1, .sent = 3 * (ID + ROW),
      2 * (ID + ROW), .kind = FROZEN},
+    {"on the distinct route, each of 400 rows travels once both ways", SHARDPLAN_TABLE_WISE, 4,
+     .sent = 3 * (ID + 2 * ROW) * 2 / 5, 2 * (ID + 2 * ROW) * 2 / 5, .kind = SKEWED},
 };
 
 static void expect_bytes(const traffic_case *c, int64_t mine, int64_t per_bag)
@@ -58,21 +61,29 @@ static void expect_bytes(const traffic_case *c, int64_t mine, int64_t per_bag)
 static void measure(const traffic_case *c)
 {
     design d = {.local_size = 2, .bags = BAGS, .table_count = 1};
-    d.tables[0] = (table_design){.rows = 400,
-                                 .dim = DIM,
-                                 .sharding = c->sharding,
-                                 .pooling = c->pooling,
-                                 .dtype = c->stored,
-                                 .optimizer = c->kind == TRAINED ? SHARDPLAN_SGD : 0,
-                                 .frozen = c->kind == FROZEN,
-                                 .pooling_factor = (double)c->length,
-                                 .padding = -1};
+    d.tables[0] =
+        (table_design){.rows = 400,
+                       .dim = DIM,
+                       .sharding = c->sharding,
+                       .pooling = c->pooling,
+                       .dtype = c->stored,
+                       .optimizer = c->kind == TRAINED || c->kind == SKEWED ? SHARDPLAN_SGD : 0,
+                       .zipf = c->kind == SKEWED ? 2 : 0,
+                       .frozen = c->kind == FROZEN,
+                       .pooling_factor = (double)c->length,
+                       .padding = -1};
     trial t;
     pass p;
     trial_start(&t, &d, 1);
     pass_start(&p, &t);
     pass_run(&p, 1); /* its bytes must not carry over */
     pass_draw_exactly(&p, 2, BAGS, c->length);
+    if (c->kind == SKEWED) {
+        const feature_batch *own = p.batches[sp_test_rank()].features;
+        for (int64_t i = 0; i < own->count; i++)
+            own->ids[i] = i % 400;
+        pass_restage(&p, 2);
+    }
     p.s.output_list[0].dtype = p.s.gradient_list[0].dtype = c->callers;
     shardplan_error *error = NULL;
     pass_route(&p, true);
@@ -99,8 +110,42 @@ static void a_step_moves_no_more_than_it_must(void **state)
         measure(&cases[c]);
 }
 
+/* Two votes in route, and one each before bags and gradients move. Within a machine a vote is also
+ * the only sign that its buffer is written. */
+static void a_training_step_meets_the_other_ranks_four_times(void **state)
+{
+    (void)state;
+    design d = {.bags = 10, .table_count = 3};
+    for (size_t i = 0; i < d.table_count; i++)
+        d.tables[i] = (table_design){.rows = 400,
+                                     .dim = DIM,
+                                     .sharding = cases[1 + i].sharding,
+                                     .optimizer = SHARDPLAN_SGD,
+                                     .pooling_factor = 1,
+                                     .padding = -1};
+    trial t;
+    pass p;
+    shardplan_error *error = NULL;
+    trial_start(&t, &d, 1);
+    pass_start(&p, &t);
+    pass_draw_exactly(&p, 1, d.bags, 1);
+    const sp_link *link = sp_test_comm()->link;
+    for (int step = 0; step < 3; step++) {
+        const uint64_t before = link->exchanges;
+        assert_ok(shardplan_route(p.step, &p.s.inputs, &training_call, &error), &error);
+        assert_ok(shardplan_forward(p.step, &p.s.outputs, NULL, &error), &error);
+        assert_ok(shardplan_backward(p.step, &p.s.gradients, NULL, &error), &error);
+        if (step > 0) /* the first sets up shared memory */
+            assert_int_equal(link->exchanges - before, 4);
+    }
+    pass_end(&p);
+    trial_end(&t);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_step_moves_no_more_than_it_must)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_step_moves_no_more_than_it_must),
+        cmocka_unit_test(a_training_step_meets_the_other_ranks_four_times)};
     return SP_RUN_ON_RANKS(tests, 4);
 }

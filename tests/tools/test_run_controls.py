@@ -135,7 +135,7 @@ class Features(RunTest):
         write_plan(table("a", optimizer=SGD), dense=dense)
         want = {"a.output": [1, 28, 2, 29], "dense.output": [5]}
         self.assertEqual(outputs("--input", "tables", "tables"), want)
-        self.assert_refused('"dense.grad", but the plan has no optimizer', "--input", "layers")
+        self.assert_refused('"dense.grad" but not "a.grad"', "--input", "layers")
 
     def test_tables_share_what_a_feature_gives_under_its_plain_name(self) -> None:
         write_plan(*(table(name, feature_names=["x"]) for name in "ab"), optimizer=SGD)

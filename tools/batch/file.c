@@ -254,12 +254,12 @@ static bool check_gradients(const reader *in)
     if (batch_has(&batch->dense_grad)) {
         if (!check_dense_grad(in))
             return false;
-        with = with && layers_train ? with : "dense";
+        with = with ? with : "dense";
     } else if (layers_train && !without) {
         without = "dense";
     }
     batch->training = with != NULL;
-    if (with && (batch_has(&batch->dense_grad) ? !layers_train : !batch_plan_trains(in->plan)))
+    if (with && !batch_plan_trains(in->plan))
         return tool_fail(in->error,
                          "%s has \"%s.grad\", but the plan has no optimizer; add one, or leave the "
                          "gradients out",
