@@ -48,8 +48,8 @@ void shardplan_step_destroy(shardplan_step *step)
 {
     if (!step)
         return;
-    sp_context_close(&step->context);
     sp_inputs_release(&step->inputs);
+    sp_context_close(&step->context);
     sp_replicas_release(&step->update.replicas);
     sp_runtime_drop_handle(step->context.runtime, step->number);
     free(step);

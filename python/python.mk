@@ -1,7 +1,7 @@
 # pip builds the Python package, and has this build make the libraries that it carries.
 TESTS += tests/python/test_torch.py
 EXTRA_DIST += \
-	examples/torch_train.py pyproject.toml python/build_hook.py python/shardplan/__init__.py \
+	docs/python.md examples/torch_train.py pyproject.toml python/build_hook.py python/shardplan/__init__.py \
 	python/shardplan/_commands.py python/shardplan/_library.py python/shardplan/_plan.py \
 	python/shardplan/_profiler.py \
 	python/shardplan/py.typed python/shardplan/torch/__init__.py python/shardplan/torch/_batch.py \

@@ -21,7 +21,7 @@ SP_DEVICE uint32_t position_of(const sp_list &list, uint32_t index)
 SP_DEVICE uint32_t row_of(const sp_lookup &lookup, uint32_t id)
 {
     const uint32_t row = id - lookup.first_row;
-    return (row < lookup.cell.rows) & (row != lookup.padding) ? row : SP_NONE;
+    return ((row < lookup.cell.rows) & (row != lookup.padding)) ? row : SP_NONE;
 }
 
 SP_DEVICE float scale_of(const float *scales, uint32_t bag)

@@ -50,6 +50,13 @@ class Batches(RunTest):
             ):
                 self.assertEqual(output_of(ids | bags)["a.output"].values, [3, 30, 3, 30], dtype)
 
+    def test_a_raw_id_is_the_same_signed_or_not(self) -> None:
+        write_plan(table("a", ids="hashed"))
+        ids = [(2**64 - 1) * i // 999 for i in range(1000)]
+        signed = output_of({"a.ids": whole(*(i - 2**64 * (i >= 2**63) for i in ids))})
+        self.assertEqual(output_of({"a.ids": whole(*ids, dtype="U64")}, 2), signed)
+        self.assertEqual(set(signed["a.output"].values[::2]), set(range(8)))
+
     def test_every_float_type(self) -> None:
         layer = {"name": "up", "op": "linear", "out_features": 1, "bias": False}
         write_plan("a", optimizer=SGD, dense={"in_features": 1, "layers": [layer]})

@@ -27,7 +27,7 @@ static size_t width_of(shardplan_tensor_type type)
 {
     if (type == SHARDPLAN_TENSOR_F16 || type == SHARDPLAN_TENSOR_BF16)
         return 2;
-    return type == SHARDPLAN_TENSOR_I64 ? 8 : 4;
+    return type == SHARDPLAN_TENSOR_I64 || type == SHARDPLAN_TENSOR_U64 ? 8 : 4;
 }
 
 /* Even an empty array has an address, as NULL would mean that the batch has none. */
