@@ -43,7 +43,7 @@ def largest_difference(run: str, peer: str, optimizer: str, folder: Path) -> flo
     }
     (folder / "plan").write_text(json.dumps(plan), encoding="utf-8")
     files = ["--weights", "in", "--input", "in", "--output", "out", "--save", "saved"]
-    subprocess.run([run, "plan", *files], cwd=folder, check=True)
+    subprocess.run([run, "plan", "--weights-only", *files], cwd=folder, check=True)
     ours = load_file(folder / "out") | load_file(folder / "saved")
 
     output = model.forward(model.prepare(batch))

@@ -4,6 +4,7 @@
 #include "kernels/cpu/dense.h"
 
 #include <math.h>
+#include <string.h>
 
 /* GCC also builds the loops for AVX2, and glibc has a vector expf. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -13,12 +14,13 @@ __attribute__((simd("notinbranch"))) float expf(float x);
 #define PER_ISA
 #endif
 
-enum { RUN = 512, MIN_PARALLEL_POINTS = 1 << 15 };
+enum { RUN = 512, SHORT_ROW = 64, LANES = 8, MIN_PARALLEL_POINTS = 1 << 15 };
 
-/* Points from (outer, middle, inner) on, along the last dimension that is longer than 1. */
+/* Points from (outer, middle, inner) on, along the last dimension that is longer than 1. Short rows
+ * come several at a time, as each run has a fixed cost. */
 typedef struct {
     int64_t outer, middle, inner;
-    int length;
+    int length, rows; /* length is that of each */
 } run;
 
 static const float *run_of(const sp_sweep *job, const sp_operand *operand, run at, float *spread)
@@ -28,18 +30,26 @@ static const float *run_of(const sp_sweep *job, const sp_operand *operand, run a
         return zeros;
     const float *start = operand->data + at.outer * operand->outer + at.middle * operand->middle +
                          at.inner * operand->inner;
-    if (job->inner == 1 ? operand->middle : operand->inner)
+    const bool varies = job->inner == 1 ? operand->middle : operand->inner;
+    if (varies && (at.rows == 1 || operand->outer == at.length))
         return start;
-    const float value = *start;
+    for (float *to = spread; to < spread + (size_t)at.rows * (size_t)at.length; to += at.length) {
+        const float value = *start;
+        if (varies)
+            memcpy(to, start, (size_t)at.length * sizeof *to);
+        for (int i = 0; !varies && i < at.length; i += LANES) {
 #pragma omp simd
-    for (int i = 0; i < at.length; i++)
-        spread[i] = value;
+            for (int lane = 0; lane < LANES; lane++)
+                to[i + lane] = value;
+        }
+        start += operand->outer;
+    }
     return spread;
 }
 
 #define FORMULA_LOOP(name, expression)                                                             \
     case name:                                                                                     \
-        _Pragma("omp simd") for (int i = 0; i < at.length; i++)                                    \
+        _Pragma("omp simd") for (int i = 0; i < count; i++)                                        \
         {                                                                                          \
             __attribute__((unused)) const float a = in[0][i], b = in[1][i], c = in[2][i],          \
                                                 d = in[3][i], e = in[4][i];                        \
@@ -49,11 +59,12 @@ static const float *run_of(const sp_sweep *job, const sp_operand *operand, run a
 
 static void evaluate(const sp_sweep *job, run at, float *restrict out)
 {
-    float spread[SP_MAX_OPERANDS][RUN];
+    float spread[SP_MAX_OPERANDS][RUN + LANES];
     const float *in[SP_MAX_OPERANDS];
     for (int operand = 0; operand < SP_MAX_OPERANDS; operand++)
         in[operand] = run_of(job, &job->in[operand], at, spread[operand]);
     const float k = job->constant;
+    const int count = at.rows * at.length;
     switch (job->formula) { /* NOLINTNEXTLINE(bugprone-branch-clone): it skips omp loops */
         SP_FORMULAS(FORMULA_LOOP)
     }
@@ -69,6 +80,11 @@ static int run_length(int64_t size, int64_t start)
     return (int)SP_MIN(size - start, (int64_t)RUN);
 }
 
+static int64_t rows_per_run(const sp_sweep *job)
+{
+    return job->inner == 1 && job->middle > 0 && job->middle <= SHORT_ROW ? RUN / job->middle : 1;
+}
+
 static bool is_parallel(const sp_sweep *job)
 {
     return job->outer * job->middle * job->inner >= MIN_PARALLEL_POINTS;
@@ -77,13 +93,14 @@ static bool is_parallel(const sp_sweep *job)
 void sp_cpu_map(sp_queue *queue, const sp_sweep *job)
 {
     const int64_t middle_step = job->inner == 1 ? RUN : 1;
+    const int64_t rows = job->out_stride == job->middle ? rows_per_run(job) : 1;
 #pragma omp parallel for collapse(3) num_threads(queue->device->threads) if (is_parallel(job))
-    for (int64_t o = 0; o < job->outer; o++) {
+    for (int64_t o = 0; o < job->outer; o += rows) {
         for (int64_t m = 0; m < job->middle; m += middle_step) {
             for (int64_t i = 0; i < job->inner; i += RUN) {
                 const int length =
                     job->inner == 1 ? run_length(job->middle, m) : run_length(job->inner, i);
-                map_run(job, (run){o, m, i, length});
+                map_run(job, (run){o, m, i, length, (int)SP_MIN(rows, job->outer - o)});
             }
         }
     }
@@ -99,29 +116,36 @@ static float fold_end(const sp_sweep *job, double total)
     return (float)(job->is_max ? total : total * job->constant);
 }
 
-/* The middle is contiguous: one result from many runs. */
-PER_ISA static void fold_row(const sp_sweep *job, int64_t outer)
+static double fold_terms(const sp_sweep *job, double total, const float *terms, int length)
+{
+    float largest = (float)total, sum = 0;
+    if (job->is_max) {
+#pragma omp simd reduction(max : largest)
+        for (int i = 0; i < length; i++)
+            largest = terms[i] > largest ? terms[i] : largest;
+        return largest;
+    }
+#pragma omp simd reduction(+ : sum)
+    for (int i = 0; i < length; i++)
+        sum += terms[i];
+    return total + sum;
+}
+
+/* The middle is contiguous: one result from many runs, or several from one. */
+PER_ISA static void fold_rows(const sp_sweep *job, int64_t outer, int rows)
 {
     float terms[RUN];
-    double total = fold_start(job);
+    double totals[RUN];
+    for (int row = 0; row < rows; row++)
+        totals[row] = fold_start(job);
     for (int64_t m = 0; m < job->middle; m += RUN) {
         const int length = run_length(job->middle, m);
-        evaluate(job, (run){outer, m, 0, length}, terms);
-        if (job->is_max) {
-            float largest = (float)total;
-#pragma omp simd reduction(max : largest)
-            for (int i = 0; i < length; i++)
-                largest = terms[i] > largest ? terms[i] : largest;
-            total = largest;
-        } else {
-            float sum = 0;
-#pragma omp simd reduction(+ : sum)
-            for (int i = 0; i < length; i++)
-                sum += terms[i];
-            total += sum;
-        }
+        evaluate(job, (run){outer, m, 0, length, rows}, terms);
+        for (int row = 0; row < rows; row++)
+            totals[row] = fold_terms(job, totals[row], terms + (ptrdiff_t)row * length, length);
     }
-    job->out[outer * job->out_stride] = fold_end(job, total);
+    for (int row = 0; row < rows; row++)
+        job->out[(outer + row) * job->out_stride] = fold_end(job, totals[row]);
 }
 
 /* The inner dimension is contiguous: a run of results at once. */
@@ -148,14 +172,14 @@ void sp_cpu_fold(sp_queue *queue, const sp_sweep *job)
     const int threads = queue->device->threads;
     /* Narrower runs give every thread some columns; no sum depends on their width. */
     const int64_t share = sp_divide_up(job->inner, job->outer < threads ? threads : 1);
-    const int64_t step = SP_MIN(SP_MAX(share, 16), (int64_t)RUN);
+    const int64_t step = SP_MIN(SP_MAX(share, 16), (int64_t)RUN), rows = rows_per_run(job);
 #pragma omp parallel for collapse(2) num_threads(threads) if (is_parallel(job))
-    for (int64_t o = 0; o < job->outer; o++) {
+    for (int64_t o = 0; o < job->outer; o += rows) {
         for (int64_t i = 0; i < job->inner; i += step) {
             if (job->inner == 1)
-                fold_row(job, o);
+                fold_rows(job, o, (int)SP_MIN(rows, job->outer - o));
             else
-                fold_columns(job, (run){o, 0, i, (int)SP_MIN(step, job->inner - i)});
+                fold_columns(job, (run){o, 0, i, (int)SP_MIN(step, job->inner - i), 1});
         }
     }
 }

@@ -8,6 +8,7 @@ typedef struct {
     sp_sorted_ids sorted;
     const uint32_t *rows, *starts;
     size_t runs;
+    float *square_sums;
 } fused_update;
 
 SP_INLINE float rowwise_rate(size_t vectors, const fused_update *d, size_t row,
@@ -57,6 +58,20 @@ SP_INLINE void update_panel(size_t vectors, shardplan_dtype dtype, bool plain,
     }
 }
 
+SP_INLINE void measure_panel(size_t vectors, const fused_update *from)
+{
+    const fused_update d = *from;
+    for (size_t run = 0; run < d.runs; run++) {
+        sp_vector sums[SP_PANEL_VECTORS], squares = {0};
+        SP_EACH_VECTOR (v, vectors)
+            sums[v] = (sp_vector){0};
+        sp_add_terms(vectors, &d.sorted, d.starts[run], d.starts[run + 1], 0, d.cell.width, sums);
+        SP_EACH_VECTOR (v, vectors)
+            squares = sp_multiply_add(sums[v], sums[v], squares);
+        d.square_sums[d.starts[run] / SP_MEASURED_IDS] += sp_sum_lanes(squares);
+    }
+}
+
 SP_INLINE void update_stored(shardplan_dtype dtype, const fused_update *d)
 {
     if (d->cell.width % SP_LANES == 0 && sp_has_aligned_rows(&d->cell) &&
@@ -70,13 +85,18 @@ SP_INLINE void update_stored(shardplan_dtype dtype, const fused_update *d)
 size_t SP_ISA(sp_fused_update)(const sp_row_update *job, const sp_sorted_ids *sorted,
                                const uint32_t *rows, const uint32_t *starts, size_t runs)
 {
-    if (job->action != SP_APPLY_RULE || job->row_sums || !sorted->is_plain || runs == 0 ||
-        job->rule.decay != 0 || job->rule.shrink != 0 || job->rule.rounding_key ||
-        sp_state_shape_of(job->rule.type).element_states > 0 ||
+    const bool updates = job->action == SP_APPLY_RULE && !job->row_sums && job->rule.decay == 0 &&
+                         job->rule.shrink == 0 && !job->rule.rounding_key &&
+                         sp_state_shape_of(job->rule.type).element_states == 0;
+    if (!(updates || job->action == SP_MEASURE) || !sorted->is_plain || runs == 0 ||
         sp_panel_columns(job->cell.width) < job->cell.width)
         return 0;
     runs -= starts[runs] - starts[runs - 1] >= SP_BLOCK_IDS;
-    const fused_update d = {job->cell, job->rule, *sorted, rows, starts, runs};
-    SP_FOR_DTYPE(job->cell.dtype, update_stored, &d)
+    const fused_update d = {job->cell, job->rule, *sorted, rows, starts, runs, job->square_sums};
+    if (updates) {
+        SP_FOR_DTYPE(job->cell.dtype, update_stored, &d)
+    } else {
+        SP_FOR_PANEL(job->cell.width, measure_panel, &d)
+    }
     return runs;
 }

@@ -6,7 +6,7 @@
 
 #include <string.h>
 
-enum { GROUP = 256, AHEAD = 16, BYTES_PER_KEY = 3 * SP_LINE_BYTES };
+enum { GROUP = 1024, AHEAD = 16, BYTES_PER_KEY = 3 * SP_LINE_BYTES };
 
 typedef struct {
     const sp_find *jobs;
