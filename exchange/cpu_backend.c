@@ -55,12 +55,18 @@ static void *start_more_threads(void *count)
     return NULL;
 }
 
+/* Not inlined: clang starts OpenMP on entering a function with a parallel region, and its OpenMP
+ * ends the process on a negative OMP_NUM_THREADS. */
+static __attribute__((noinline)) void start_team(int threads)
+{
+#pragma omp parallel num_threads(threads)
+    __asm__ volatile("");
+}
+
 static shardplan_status choose_threads(int asked, int *threads, shardplan_error **error)
 {
     const char *variable = getenv("OMP_NUM_THREADS");
-    if (asked > 0) {
-        *threads = asked;
-    } else if (variable && *variable) {
+    if (variable && *variable) {
         char *end;
         const long number = strtol(variable, &end, 10);
         /* After a comma come the counts of nested teams. */
@@ -69,6 +75,7 @@ static shardplan_status choose_threads(int asked, int *threads, shardplan_error 
                            variable, SP_MAX_THREADS);
         *threads = (int)number;
     }
+    *threads = asked > 0 ? asked : *threads;
     /* OpenMP ends the process where it cannot start a thread, so they are tried first. */
     int missing = *threads;
     start_more_threads(&missing);
@@ -77,8 +84,7 @@ static shardplan_status choose_threads(int asked, int *threads, shardplan_error 
                        "only %d of %d threads could be started; set a lower OMP_NUM_THREADS, or "
                        "raise the limits on processes and memory (ulimit -u, -v)",
                        *threads - missing, *threads);
-#pragma omp parallel num_threads(*threads)
-    __asm__ volatile(""); /* takes their stacks before the tables take the room */
+    start_team(*threads); /* takes their stacks before the tables take the room */
     return SHARDPLAN_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cuda_runtime.h>
 
+#include <cstring>
 #include <vector>
 
 /* The linker's bounds of this module. Its constants come first, and its shared variables last. */
@@ -137,6 +138,19 @@ void __tsan_read_range(void *address, size_t bytes)
 void __tsan_write_range(void *address, size_t bytes)
 {
     emulator::watch(address, bytes, Access::write);
+}
+
+void *__tsan_memset(void *to, int value, size_t bytes)
+{
+    emulator::watch(to, bytes, Access::write);
+    return memset(to, value, bytes);
+}
+
+void *__tsan_memcpy(void *to, const void *from, size_t bytes)
+{
+    emulator::watch(from, bytes, Access::read);
+    emulator::watch(to, bytes, Access::write);
+    return memmove(to, from, bytes);
 }
 
 void __tsan_init()

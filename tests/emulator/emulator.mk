@@ -23,7 +23,7 @@ tests_emulator_emulated_cuda_la_LDFLAGS = $(module_flags) -rpath $(abs_builddir)
 
 # accesses.cpp takes the calls that this sanitizer plants, which no other can stand beside.
 emulate_kernel = $(CXX) $(emulator_cppflags) $(CPPFLAGS) $(emulator_cxxflags) $(CXXFLAGS) \
-	-fno-sanitize=all -fsanitize=thread -x c++
+	-fno-sanitize=all -fsanitize=thread -DSP_EMULATED_KERNEL -x c++
 %.emulated.lo: %.cu
 	$(AM_V_CXX)$(MKDIR_P) $(@D) && $(LIBTOOL) $(AM_V_lt) --tag=CXX --mode=compile \
 		$(emulate_kernel) -MMD -MP -MT $@ -MF $(@:.lo=.d) -c -o $@ $<

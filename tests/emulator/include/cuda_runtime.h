@@ -18,6 +18,11 @@
 /* Blocks run one after another, and all of the module's zeroed data counts as shared memory. */
 #define __shared__ static
 
+#ifdef SP_EMULATED_KERNEL
+/* The sanitizer plants no calls for these, and clang copies structs by them. */
+asm("memcpy = __tsan_memcpy\nmemset = __tsan_memset");
+#endif
+
 struct dim3 {
     unsigned x;
 
