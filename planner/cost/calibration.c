@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 #include "base/sized.h"
 #include "planner/cost/dense.h"
-#include "planner/cost/tally.h"
 
 #include <shardplan/explain.h>
 
@@ -48,14 +47,14 @@ static bool split_by_unit(const shardplan_plan *plan, const sp_hardware *built_i
         memset(alone.seconds, 0, sizeof alone.seconds);
         alone.seconds[unit] = built_in->seconds[unit];
         sp_model model;
-        sp_tally tally = {0};
-        done = sp_model_with_layers(plan, &alone, &model) && sp_tally_plan(&model, &tally);
+        sp_tally tally;
+        done = sp_tally_step(plan, &alone, &model, &tally);
         if (done) {
             const sp_balance balance = sp_tally_balance(&tally);
-            const sp_cost fixed = sp_fixed_cost(&model, sp_tally_extras(&tally));
+            const sp_cost common = sp_tally_common(&tally);
             for (int stage = 0; stage < SP_STAGES; stage++)
-                stages[stage].parts[unit] = fixed.seconds[stage] + tally.common.seconds[stage] +
-                                            (stage < SP_SHARD_STAGES ? balance.peak[stage] : 0);
+                stages[stage].parts[unit] =
+                    common.seconds[stage] + (stage < SP_SHARD_STAGES ? balance.peak[stage] : 0);
         }
         free(tally.ranks);
     }

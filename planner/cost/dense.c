@@ -69,9 +69,9 @@ static double instruction_seconds(const timer *run, const sp_instruction *at)
     return (traffic.copied_bytes > 0 ? copying : 0) + collective_seconds(run, at->axes, &traffic);
 }
 
-bool sp_model_with_layers(const shardplan_plan *plan, const sp_hardware *hardware, sp_model *out)
+static bool time_layers(const sp_hardware *hardware, sp_model *out)
 {
-    *out = sp_model_of(plan, hardware);
+    const shardplan_plan *plan = out->plan;
     if (plan->dense.layer_count == 0)
         return true;
     timer run = {.plan = plan, .unit = hardware->seconds};
@@ -85,4 +85,12 @@ bool sp_model_with_layers(const shardplan_plan *plan, const sp_hardware *hardwar
     }
     sp_schedule_destroy(&run.schedule);
     return lowered;
+}
+
+bool sp_tally_step(const shardplan_plan *plan, const sp_hardware *hardware, sp_model *model,
+                   sp_tally *tally)
+{
+    *model = sp_model_of(plan, hardware);
+    *tally = (sp_tally){0};
+    return time_layers(hardware, model) && sp_tally_plan(model, tally);
 }

@@ -129,6 +129,13 @@ unsigned sp_tally_extras(const sp_tally *tally)
     return extras;
 }
 
+sp_cost sp_tally_common(const sp_tally *tally)
+{
+    sp_cost cost = sp_fixed_cost(tally->model, sp_tally_extras(tally));
+    sp_cost_add(&cost, &tally->common, 1);
+    return cost;
+}
+
 sp_balance sp_tally_balance(const sp_tally *tally)
 {
     const int world_size = tally->model->plan->world_size;

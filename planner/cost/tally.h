@@ -53,6 +53,8 @@ bool sp_tally_plan(const sp_model *model, sp_tally *tally);
 /* `sign` is 1 to add a table and -1 to take it away. */
 void sp_tally_add(sp_tally *tally, const sp_placement *placement, int sign);
 unsigned sp_tally_extras(const sp_tally *tally);
+/* What every rank spends, the fixed cost included. */
+sp_cost sp_tally_common(const sp_tally *tally);
 
 /* Over the ranks, of each stage that shards load. */
 typedef struct {

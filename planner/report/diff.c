@@ -4,7 +4,6 @@
 #include "base/sized.h"
 #include "planner/cost/dense.h"
 #include "planner/cost/fit.h"
-#include "planner/cost/tally.h"
 #include "planner/cost/transfer.h"
 #include "planner/report/format.h"
 
@@ -71,8 +70,8 @@ static shardplan_status predict(const shardplan_plan *plan, double *ms, shardpla
     if (status != SHARDPLAN_OK)
         return status;
     sp_model model;
-    sp_tally tally = {0};
-    if (sp_model_with_layers(plan, &hardware, &model) && sp_tally_plan(&model, &tally))
+    sp_tally tally;
+    if (sp_tally_step(plan, &hardware, &model, &tally))
         *ms = 1e3 * sp_tally_balance(&tally).step_seconds;
     else
         status = sp_out_of_memory(error, "the difference");

@@ -139,12 +139,10 @@ static shardplan_status fill_report(shardplan_report *report, shardplan_error **
     report->tables = SP_NEW(shardplan_load, plan->table_count);
     report->alone_ms = SP_NEW(double, plan->table_count);
     if (!report->ranks || !report->tables || !report->alone_ms ||
-        !sp_model_with_layers(plan, &hardware, &report->model) ||
-        !sp_tally_plan(&report->model, &report->tally))
+        !sp_tally_step(plan, &hardware, &report->model, &report->tally))
         return sp_out_of_memory(error, "the report");
     report->balance = sp_tally_balance(&report->tally);
-    report->common = sp_fixed_cost(&report->model, sp_tally_extras(&report->tally));
-    sp_cost_add(&report->common, &report->tally.common, 1);
+    report->common = sp_tally_common(&report->tally);
     const double seconds = report->balance.step_seconds;
     double bound;
     if (!sp_lower_bound(&report->model, most_bytes_on_a_rank(report), &bound))
