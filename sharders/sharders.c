@@ -3,7 +3,7 @@
 bool sp_shard_table(const sp_directive *directive, const sp_shard_space *space, sp_grid *grid)
 {
     const shardplan_sharding type = directive->type;
-    const bool by_columns = type == SHARDPLAN_COLUMN_WISE || type == SHARDPLAN_TABLE_COLUMN_WISE;
+    const bool by_columns = sp_cuts_columns(type);
     const int per_place = sp_names_hosts(type) ? space->local_size : 1;
     const int64_t cells = type == SHARDPLAN_DATA_PARALLEL ? 1 : sp_count_shards(directive, space);
     /* A grid has a column band for each host. */

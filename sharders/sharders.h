@@ -24,6 +24,12 @@ static inline bool sp_names_hosts(shardplan_sharding type)
     return type >= SHARDPLAN_TABLE_ROW_WISE;
 }
 
+/* By columns alone, unlike a grid. */
+static inline bool sp_cuts_columns(shardplan_sharding type)
+{
+    return type == SHARDPLAN_COLUMN_WISE || type == SHARDPLAN_TABLE_COLUMN_WISE;
+}
+
 /* Empty ones and copies included. The directive must not be auto. */
 int64_t sp_count_shards(const sp_directive *directive, const sp_shard_space *space);
 /* The directive must be valid and not auto. False when out of memory. */

@@ -12,8 +12,7 @@ typedef struct {
 
 static double elements(const timer *run, int value)
 {
-    const sp_schedule *schedule = &run->schedule;
-    return value ? (double)sp_piece_elements(sp_tensor_of(schedule, value), &schedule->mesh) : 0;
+    return value ? (double)sp_largest_piece(&run->schedule, value) : 0;
 }
 
 /* Of the group of ranks along these axes, those on rank 0's host. */

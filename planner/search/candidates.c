@@ -181,7 +181,7 @@ void sp_choose_ranks(sp_search *search, const sp_item *item, const sp_option *op
         deal_column_bands(search, option, host_count);
         return;
     }
-    const bool by_columns = type == SHARDPLAN_COLUMN_WISE || type == SHARDPLAN_TABLE_COLUMN_WISE;
+    const bool by_columns = sp_cuts_columns(type);
     sp_grid_chunk(grid, rows, by_columns ? 1 : option->shards, columns,
                   by_columns ? option->shards : 1);
     keep_best(search, search->hosts, host_count, hosts);

@@ -45,11 +45,6 @@ static void give_back(heap *to, sp_range range)
         *smallest = range;
 }
 
-static int64_t largest_piece(const sp_schedule *schedule, int value)
-{
-    return sp_piece_elements(sp_tensor_of(schedule, value), &schedule->mesh);
-}
-
 static int64_t scratch_floats(const sp_schedule *schedule)
 {
     int64_t most = 0, joined = 0;
@@ -59,7 +54,7 @@ static int64_t scratch_floats(const sp_schedule *schedule)
             most = SP_MAX(most, sp_add(sp_staged_floats(schedule, at, SP_SENDING),
                                        sp_staged_floats(schedule, at, SP_RECEIVING)));
         if (sp_is_joined(schedule, at))
-            joined += largest_piece(schedule, at->out);
+            joined += sp_largest_piece(schedule, at->out);
         most = SP_MAX(most, joined);
         if (!at->joins_next)
             joined = 0;
@@ -75,13 +70,13 @@ void sp_assign_memory(sp_schedule *schedule)
     for (size_t i = 0; i < schedule->count; i++) {
         const sp_instruction *at = &schedule->instructions[i];
         if (at->out && !at->in_place && values[at->out].slot == SP_OWN)
-            values[at->out].offset = take(&memory, aligned(largest_piece(schedule, at->out)));
+            values[at->out].offset = take(&memory, aligned(sp_largest_piece(schedule, at->out)));
         for (int k = 0; k < SP_MAX_OPERANDS && at->in[k]; k++) {
             const int root = values[at->in[k]].root;
             if (values[root].slot != SP_OWN || values[root].last_use != i)
                 continue;
             give_back(&memory,
-                      (sp_range){values[root].offset, aligned(largest_piece(schedule, root))});
+                      (sp_range){values[root].offset, aligned(sp_largest_piece(schedule, root))});
             values[root].last_use = SIZE_MAX; /* it may be two of the operands */
         }
     }

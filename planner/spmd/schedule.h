@@ -93,6 +93,12 @@ static inline const shardplan_dtensor *sp_tensor_of(const sp_schedule *schedule,
     return &schedule->values[value].tensor;
 }
 
+/* In elements, over all ranks. */
+static inline int64_t sp_largest_piece(const sp_schedule *schedule, int value)
+{
+    return sp_piece_elements(sp_tensor_of(schedule, value), &schedule->mesh);
+}
+
 static inline int sp_axis_of(const sp_instruction *instruction)
 {
     return __builtin_ctz(instruction->axes);

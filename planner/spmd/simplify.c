@@ -160,8 +160,7 @@ static void write_to_caller(sp_schedule *schedule, unsigned usable)
 
 static bool is_small_all_reduce(const sp_schedule *schedule, const sp_instruction *at)
 {
-    return at->action == SP_ALL_REDUCE &&
-           sp_piece_elements(sp_tensor_of(schedule, at->out), &schedule->mesh) <= SMALL_FLOATS;
+    return at->action == SP_ALL_REDUCE && sp_largest_piece(schedule, at->out) <= SMALL_FLOATS;
 }
 
 /* Among the all-reduces that follow, pulls up the next that can share this one's message. An
