@@ -5,6 +5,8 @@
 #include "exchange/agree.h"
 #include "exchange/transport.h"
 
+#include <stdlib.h>
+
 enum { SP_MAX_THREADS = 4096 };
 
 typedef struct sp_backend sp_backend;
@@ -19,6 +21,14 @@ struct sp_backend {
     /* Also destroys the device. */
     void (*destroy)(sp_backend *backend);
 };
+
+/* Also takes NULL, and a backend that has no device yet. */
+static inline void sp_backend_destroy(sp_backend *backend)
+{
+    if (backend && backend->device)
+        backend->device->ops->destroy(backend->device);
+    free(backend);
+}
 
 /* Both are collective, and fail on all ranks or none. `options` is whole, never NULL. */
 shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_options *options,

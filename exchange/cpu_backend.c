@@ -9,13 +9,6 @@
 #include <sched.h>
 #include <string.h>
 
-static void destroy(sp_backend *backend)
-{
-    if (backend && backend->device)
-        backend->device->ops->destroy(backend->device);
-    free(backend);
-}
-
 static shardplan_status connect(sp_backend *backend, shardplan_comm *comm, int local_size,
                                 sp_transport **out, shardplan_error **error)
 {
@@ -101,7 +94,7 @@ shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_opt
     status = backend ? choose_threads(options->threads, &threads, &local)
                      : sp_out_of_memory(&local, "a device");
     if (status == SHARDPLAN_OK) {
-        *backend = (sp_backend){.connect = connect, .destroy = destroy};
+        *backend = (sp_backend){.connect = connect, .destroy = sp_backend_destroy};
         status = sp_cpu_device_create(kernels && *kernels ? kernels : NULL, threads,
                                       &backend->device, &local);
     }
@@ -110,6 +103,6 @@ shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_opt
     if (status == SHARDPLAN_OK)
         *out = backend;
     else
-        destroy(backend);
+        sp_backend_destroy(backend);
     return status;
 }

@@ -71,13 +71,6 @@ static shardplan_status connect_ranks(sp_backend *backend, shardplan_comm *comm,
     return status;
 }
 
-static void destroy(sp_backend *backend)
-{
-    if (backend && backend->device)
-        backend->device->ops->destroy(backend->device);
-    free(backend);
-}
-
 static shardplan_status open_gpu(cuda_backend *cuda, const shardplan_options *options,
                                  int rank_in_machine, uint64_t *bus_id, shardplan_error **error)
 {
@@ -155,12 +148,12 @@ shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_op
         sp_comm_agree(comm, &(sp_intent){.call = "choosing the GPUs"}, own, local, error);
     if (status == SHARDPLAN_OK && own == SHARDPLAN_OK) {
         cuda->base.connect = connect_ranks;
-        cuda->base.destroy = destroy;
+        cuda->base.destroy = sp_backend_destroy;
         status = agree_on_staging(cuda, comm, place_of(bus_id), error);
     }
     if (status == SHARDPLAN_OK)
         *out = (sp_backend *)cuda;
     else
-        destroy((sp_backend *)cuda);
+        sp_backend_destroy((sp_backend *)cuda);
     return status;
 }

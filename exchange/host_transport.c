@@ -17,13 +17,6 @@ static void destroy(sp_transport *transport)
     free(transport);
 }
 
-static shardplan_status reserve(sp_transport *transport, size_t send_bytes, size_t receive_bytes,
-                                shardplan_error **error)
-{
-    (void)transport, (void)send_bytes, (void)receive_bytes, (void)error;
-    return SHARDPLAN_OK;
-}
-
 static shardplan_status all_to_all(sp_transport *transport, sp_queue *queue, const sp_span *send,
                                    const sp_span *receive, shardplan_error **error)
 {
@@ -41,8 +34,10 @@ static shardplan_status all_reduce(sp_transport *transport, sp_queue *queue, flo
 shardplan_status sp_host_transport_create(shardplan_comm *comm, int local_size, sp_transport **out,
                                           shardplan_error **error)
 {
-    static const sp_transport_ops ops = {
-        .destroy = destroy, .reserve = reserve, .all_to_all = all_to_all, .all_reduce = all_reduce};
+    static const sp_transport_ops ops = {.destroy = destroy,
+                                         .reserve = sp_reserve_nothing,
+                                         .all_to_all = all_to_all,
+                                         .all_reduce = all_reduce};
     host_transport *transport = SP_NEW(host_transport, 1);
     shardplan_error *local = NULL;
     shardplan_status status = transport ? SHARDPLAN_OK : sp_out_of_memory(&local, "a transport");

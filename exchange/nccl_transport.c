@@ -67,8 +67,7 @@ static const char *judge(nccl_transport *nccl, ncclResult_t state, double second
     else if (seconds > nccl->group.timeout_seconds)
         snprintf(nccl->trouble, sizeof nccl->trouble,
                  "an NCCL exchange timed out after %g s (timeout_seconds, --timeout): a peer has "
-                 "failed, or "
-                 "has not made the same call",
+                 "failed, or has not made the same call",
                  nccl->group.timeout_seconds);
     else
         return NULL;
@@ -168,13 +167,6 @@ static shardplan_status all_reduce(sp_transport *transport, sp_queue *queue, flo
                   error);
 }
 
-static shardplan_status reserve(sp_transport *transport, size_t send_bytes, size_t receive_bytes,
-                                shardplan_error **error)
-{
-    (void)transport, (void)send_bytes, (void)receive_bytes, (void)error;
-    return SHARDPLAN_OK;
-}
-
 /* Finalizing sends what the network has not yet taken. But it and ncclCommDestroy may wait for the
  * other ranks, so it gets only a moment. */
 static void leave(const nccl_transport *nccl)
@@ -236,8 +228,10 @@ static shardplan_status make_id(nccl_transport *nccl, sp_nccl_group *group, shar
 shardplan_status sp_nccl_create(sp_device *device, sp_nccl_group *group, sp_transport **out,
                                 shardplan_error **error)
 {
-    static const sp_transport_ops ops = {
-        .destroy = destroy, .reserve = reserve, .all_to_all = all_to_all, .all_reduce = all_reduce};
+    static const sp_transport_ops ops = {.destroy = destroy,
+                                         .reserve = sp_reserve_nothing,
+                                         .all_to_all = all_to_all,
+                                         .all_reduce = all_reduce};
     nccl_transport *nccl = SP_NEW(nccl_transport, 1);
     if (!nccl)
         return sp_out_of_memory(error, "a transport");

@@ -32,6 +32,14 @@ struct sp_transport {
     bool is_one_lane; /* an exchange waits for the earlier ones, also those of other queues */
 };
 
+/* The reserve() of a transport that stages nothing. */
+static inline shardplan_status sp_reserve_nothing(sp_transport *transport, size_t send_bytes,
+                                                  size_t receive_bytes, shardplan_error **error)
+{
+    (void)transport, (void)send_bytes, (void)receive_bytes, (void)error;
+    return SHARDPLAN_OK;
+}
+
 /* The bytes of spans[first] to spans[first + count - 1], without those of rank `self`. */
 static inline size_t sp_span_bytes(const sp_span *spans, int first, int count, int self)
 {
