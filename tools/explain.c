@@ -14,13 +14,6 @@ static shardplan_format format_of(bool json)
     return json ? SHARDPLAN_FORMAT_JSON : SHARDPLAN_FORMAT_TEXT;
 }
 
-static void print_and_destroy(char *text)
-{
-    if (text)
-        (void)fputs(text, stdout);
-    shardplan_text_destroy(text);
-}
-
 static void explain(const shardplan_plan *plan, shardplan_format format, const char *svg,
                     char **text, shardplan_error **error)
 {
@@ -69,7 +62,7 @@ int tool_explain(int argc, char **argv)
     else if (plan && tool_spare_plan(drawing, path, &error) &&
              tool_spare_profile(drawing, path, plan, &error))
         explain(plan, format_of(json), svg, &text, &error);
-    print_and_destroy(text);
+    tool_print_result(text);
     shardplan_plan_destroy(plan);
     return tool_finish(&command, error);
 }
@@ -97,7 +90,7 @@ int tool_diff(int argc, char **argv)
     shardplan_plan *after = tool_load_plan(&arguments, arguments.operands[1], &error);
     if (before && after && shardplan_diff_create(before, after, &diff, &error) == SHARDPLAN_OK)
         shardplan_diff_render(diff, format_of(json), &text, &error);
-    print_and_destroy(text);
+    tool_print_result(text);
     shardplan_diff_destroy(diff);
     shardplan_plan_destroy(before);
     shardplan_plan_destroy(after);

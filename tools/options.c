@@ -39,6 +39,13 @@ void tool_print_text(FILE *stream, const char *text)
     shardplan_error_destroy(escaped);
 }
 
+void tool_print_result(char *text)
+{
+    if (text)
+        (void)fputs(text, stdout);
+    shardplan_text_destroy(text);
+}
+
 int tool_wrong_usage(const tool_command *command, const char *format, ...)
 {
     if (command->silent)

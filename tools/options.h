@@ -75,6 +75,9 @@ bool tool_vfail(shardplan_error **error, const char *format, va_list arguments)
 /* Prints a user's text, such as a file's name, so that it cannot steer the terminal. */
 void tool_print_text(FILE *stream, const char *text);
 
+/* Prints a text of the library's, which may be NULL, and destroys it. */
+void tool_print_result(char *text);
+
 /* Prints a fault of usage, and gives TOOL_WRONG_USAGE. */
 int tool_wrong_usage(const tool_command *command, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

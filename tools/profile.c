@@ -87,10 +87,10 @@ static void profile(const shardplan_plan *plan, const tool_list *inputs, const c
         read_batches(profiler, plan, inputs, error)) {
         if (output)
             shardplan_profiler_save(profiler, output, error);
-        else if (shardplan_profiler_to_json(profiler, &text, error) == SHARDPLAN_OK)
-            (void)fputs(text, stdout);
+        else
+            shardplan_profiler_to_json(profiler, &text, error);
     }
-    shardplan_text_destroy(text);
+    tool_print_result(text);
     shardplan_profiler_destroy(profiler);
 }
 

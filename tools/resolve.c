@@ -44,9 +44,7 @@ int tool_resolve(int argc, char **argv)
         shardplan_plan_to_json(plan, with_shards, &text, &error);
     else if (plan && tool_spare_profile(result, arguments.operands[0], plan, &error))
         shardplan_plan_save(plan, with_shards, output, &error);
-    if (text)
-        (void)fputs(text, stdout);
-    shardplan_text_destroy(text);
+    tool_print_result(text);
     shardplan_plan_destroy(plan);
     return tool_finish(&command, error);
 }
