@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "planner/plan/plan.h"
 
-typedef enum {
+enum {
     SP_COPIED_BYTE,   /* read or written in order */
     SP_GATHERED_BYTE, /* of a row read from memory */
     SP_CACHED_BYTE,   /* of a row added to a sum, wherever it came from */
@@ -27,7 +27,7 @@ typedef enum {
     SP_HOST_LATENCY,
     SP_NETWORK_LATENCY,
     SP_UNIT_COUNT
-} sp_unit;
+};
 
 typedef struct {
     const char *name;   /* of a built-in profile, or the plan's name for the file */

@@ -91,9 +91,8 @@ void sp_give_reason(shardplan_report *report, const sp_table *table, const sp_pl
     sp_text_append(out, "", 1);
 }
 
-static void warn(shardplan_report *report, const sp_table *table, const char *format, ...)
-    SP_PRINTF(3, 4);
-static void warn(shardplan_report *report, const sp_table *table, const char *format, ...)
+static SP_PRINTF(3, 4) void warn(shardplan_report *report, const sp_table *table,
+                                 const char *format, ...)
 {
     if (table) {
         sp_put(&report->warnings, "table ");

@@ -76,9 +76,10 @@ static bool require_floats(const reader *in, const batch_tensor *tensor)
     }
 }
 
-static bool require_list(const reader *in, const batch_tensor *tensor, int64_t length)
+static bool require_list(const reader *in, const batch_tensor *tensor)
 {
-    return require_shape(in, tensor->about.name, 1, &length) && require_integers(in, tensor);
+    return require_shape(in, tensor->about.name, 1, (int64_t[]){ANY}) &&
+           require_integers(in, tensor);
 }
 
 static bool count_bags(const reader *in, batch_feature *feature)
@@ -92,8 +93,8 @@ static bool count_bags(const reader *in, batch_feature *feature)
         feature->bag_length = ids->axes == 1 ? 1 : ids->shape[1];
         return require_integers(in, &feature->ids);
     }
-    if (!require_list(in, &feature->ids, ANY) ||
-        !require_list(in, by_offsets ? &feature->offsets : &feature->lengths, ANY))
+    if (!require_list(in, &feature->ids) ||
+        !require_list(in, by_offsets ? &feature->offsets : &feature->lengths))
         return false;
     feature->bag_length = -1;
     feature->bags =
@@ -110,7 +111,7 @@ static bool count_bags(const reader *in, batch_feature *feature)
                          "; both may be given only if they agree",
                          in->batch->path, feature->offsets.about.name, feature->bags,
                          feature->lengths.about.name, feature->lengths.about.elements);
-    return !by_lengths || require_list(in, &feature->lengths, ANY);
+    return !by_lengths || require_list(in, &feature->lengths);
 }
 
 static bool check_weights(const reader *in, const batch_feature *feature)
