@@ -44,7 +44,7 @@ libshardplan_runtime_la_SOURCES =
 libshardplan_runtime_la_LIBADD = libruntime.la libcore.la
 libshardplan_runtime_la_LDFLAGS = $(AM_LDFLAGS) $(OPENMP_CFLAGS) -version-info 0:0:0 \
 	-Wl,--gc-sections -export-symbols-regex \
-	'^shardplan_(runtime|comm|step|route|forward|backward|checkpoint|writer|dense|mesh|dtensor)'
+	'^shardplan_(runtime|comm|step|route|forward|backward|checkpoint|writer|dense|mesh|dtensor|model)'
 pkginclude_HEADERS += include/shardplan/runtime.h
 pkgconfig_DATA += shardplan-runtime.pc
 endif
@@ -64,6 +64,7 @@ include exchange/exchange.mk
 include runtime/runtime.mk
 include embedding/embedding.mk
 include dense/dense.mk
+include serve/serve.mk
 include tools/bench/bench.mk
 include benchmarks/kit/kit.mk
 include python/python.mk

@@ -33,7 +33,7 @@ static inline uint16_t sp_to_bf16(float value)
     return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static inline float sp_from_fp16(uint16_t half)
+SP_SHARED_INLINE float sp_from_fp16(uint16_t half)
 {
     const uint32_t sign = (uint32_t)(half & 0x8000U) << 16, rest = half & 0x7fffU;
     if (rest >= 0x7c00)
@@ -43,7 +43,7 @@ static inline float sp_from_fp16(uint16_t half)
     return sp_bits_float(sign | ((rest << 13) + (112U << 23)));
 }
 
-static inline uint16_t sp_to_fp16(float value)
+SP_SHARED_INLINE uint16_t sp_to_fp16(float value)
 {
     const uint32_t sign = sp_float_bits(value) >> 16 & 0x8000U;
     const uint32_t rest = sp_float_bits(value) & 0x7fffffffU;

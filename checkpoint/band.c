@@ -49,12 +49,23 @@ static bool is_shared(const walk *at)
     return at->tensor->axes == 2 && at->shards->columns.size < at->columns;
 }
 
+static const sp_shard_selection *selection_of(const walk *at, const sp_stored_shard *shard)
+{
+    const sp_selection *selection = at->bands->contents->selection;
+    const size_t index = (size_t)(shard - at->bands->runtime->shards);
+    return selection && index < selection->shard_count && (shard->store || selection->changes_only)
+               ? &selection->shards[index]
+               : NULL;
+}
+
 static void visit_moving_rows(const walk *at, sp_file_band *band)
 {
     for (const sp_band_cell *cell = band->cells; cell < band->cells + band->cell_count; cell++) {
-        band->is_dynamic |= cell->store != NULL;
-        if (cell->store)
-            band->rows = (sp_range){cell->store->first_in_file, cell->store->held};
+        const sp_shard_selection *own = cell->selected;
+        band->is_selected |= own != NULL;
+        if (own)
+            band->rows = own->rows ? (sp_range){own->before.changed, own->own.changed}
+                                   : (sp_range){own->before.held, own->own.held};
     }
     band->rows.size = SP_MIN(band->rows.size, at->tensor->rows - band->rows.offset);
     if (band->rows.size > 0)
@@ -64,7 +75,8 @@ static void visit_moving_rows(const walk *at, sp_file_band *band)
 static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
 {
     const bool first_copy = shard->index < at->grid->row_bands * at->grid->column_bands;
-    if (at->bands->saving && (!first_copy || shard->columns.offset > 0))
+    const bool is_repeat = !first_copy || shard->columns.offset > 0;
+    if (at->bands->saving && is_repeat)
         return;
     const int64_t width = at->tensor->axes == 2 ? shard->columns.size : 1;
     const sp_band_cell cell = {.rank = at->bands->runtime->rank,
@@ -72,8 +84,10 @@ static void visit_own_shard(const walk *at, const sp_stored_shard *shard)
                                             ? (int64_t)sizeof(int64_t)
                                             : sp_row_bytes(at->tensor->dtype, width),
                                .data = data_of(shard, at->tensor->part),
-                               .store = shard->store};
+                               .store = shard->store,
+                               .selected = selection_of(at, shard)};
     sp_file_band band = {.tensor = at->index,
+                         .is_repeat = is_repeat,
                          .rows = shard->rows,
                          .row_bytes = cell.bytes,
                          .cell_count = 1,
@@ -107,9 +121,11 @@ static void add_cell(const walk *at, sp_file_band *band, int64_t index)
     sp_band_cell *cell = &bands->cells[band->cell_count++];
     *cell = (sp_band_cell){.rank = shard.rank,
                            .turn = bands->cells_on_rank[shard.rank]++,
-                           .start = sp_row_bytes(at->tensor->dtype, shard.columns.offset),
+                           .columns = shard.columns,
+                           .start = band->cells_bytes,
                            .bytes = sp_row_bytes(at->tensor->dtype, shard.columns.size)};
     band->rows = shard.rows;
+    band->cells_bytes += cell->bytes;
     band->widest_cell = SP_MAX(band->widest_cell, cell->bytes);
     if (cell->turn == 0)
         bands->members[band->member_count++] = cell->rank;
@@ -121,12 +137,16 @@ static void add_cell(const walk *at, sp_file_band *band, int64_t index)
         bsearch(&index, at->shards, (size_t)(at->shards_end - at->shards), sizeof *own, by_index);
     cell->data = data_of(own, at->tensor->part);
     cell->store = own->store;
+    cell->selected = selection_of(at, own);
 }
 
 static void visit_shared_band(const walk *at, int64_t copy, int64_t row_band)
 {
     const sp_grid *grid = at->grid;
     sp_file_band band = {.tensor = at->index,
+                         .is_repeat = copy > 0,
+                         .dtype = at->tensor->dtype,
+                         .width = at->columns,
                          .row_bytes = sp_row_bytes(at->tensor->dtype, at->columns),
                          .cells = at->bands->cells,
                          .own_place = -1,
@@ -149,6 +169,9 @@ static void visit_tensor(walk *at, bool shared)
     /* A dynamic table's rows may come in any order, and so are not loaded by bands. */
     if (at->tensor->rows == 0 || state->shard_count == 0 ||
         (!at->bands->saving && runtime->shards[state->first_shard].store))
+        return;
+    /* The ids of changed rows are already on the host. */
+    if (at->tensor->part >= SP_IDS && at->bands->contents->selection->changes_only)
         return;
     at->grid = &runtime->parameters[at->tensor->parameter].grid;
     at->columns = runtime->parameters[at->tensor->parameter].columns;

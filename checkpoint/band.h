@@ -7,18 +7,21 @@
 
 typedef struct {
     int rank;
-    int64_t turn;           /* how many of the band's earlier cells lie on that rank */
-    int64_t start;          /* within a row, in bytes */
-    int64_t bytes;          /* of one row */
+    int64_t turn; /* how many of the band's earlier cells lie on that rank */
+    sp_range columns;
+    int64_t bytes, start;   /* of one row; and of the cells to its left */
     char *data;             /* device memory; NULL on other ranks */
     struct sp_store *store; /* NULL; or that of a dynamic table, whose rows lie in another order */
+    const sp_shard_selection *selected; /* NULL where it saves or loads all its rows */
 } sp_band_cell;
 
 typedef struct {
-    size_t tensor; /* in the contents */
-    bool is_dynamic;
+    size_t tensor;    /* in the contents */
+    bool is_selected; /* its rows do not lie together in the cells */
+    bool is_repeat;   /* another band has the same rows */
     sp_range rows;
-    int64_t row_bytes, widest_cell;
+    shardplan_dtype dtype;
+    int64_t width, row_bytes, cells_bytes, widest_cell;
     size_t cell_count;
     const sp_band_cell *cells;   /* turn by turn */
     int member_count, own_place; /* the cells' ranks, each once; and which of them is this one */

@@ -25,7 +25,9 @@ if WITH_RUNTIME
 libruntime_la_SOURCES += \
 	checkpoint/band.c checkpoint/band.h checkpoint/checksum.c checkpoint/checksum.h \
 	checkpoint/contents.c checkpoint/contents.h checkpoint/dynamic.c checkpoint/dynamic.h \
-	checkpoint/history.c checkpoint/history.h \
+	checkpoint/chain.c checkpoint/chain.h checkpoint/changes.c checkpoint/changes.h \
+	checkpoint/description.c checkpoint/description.h checkpoint/history.c checkpoint/history.h \
+	checkpoint/patch.c checkpoint/patch.h checkpoint/selection.c checkpoint/selection.h \
 	checkpoint/load.c checkpoint/manifest.c checkpoint/manifest.h checkpoint/match.c \
 	checkpoint/match.h checkpoint/names.c checkpoint/names.h checkpoint/one_version.c \
 	checkpoint/one_version.h checkpoint/origin.c checkpoint/origin.h checkpoint/piece_sums.c \

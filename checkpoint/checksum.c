@@ -4,8 +4,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 int64_t sp_rows_of(const sp_tensor_entry *tensor)
 {
@@ -49,17 +47,4 @@ sp_checksum_text sp_format_checksum(uint64_t sum)
     sp_checksum_text out;
     (void)snprintf(out.text, sizeof out.text, "%016" PRIx64, sum);
     return out;
-}
-
-shardplan_status sp_compare_checksum(const sp_tensor_entry *tensor, const char *text, uint64_t sum,
-                                     uint64_t readings, shardplan_error **error)
-{
-    const uint64_t saved = text ? strtoull(text, NULL, 16) : 0;
-    if (!text || (strcmp(text, sp_format_checksum(saved).text) == 0 && saved * readings == sum))
-        return SHARDPLAN_OK;
-    return sp_fail(error, SHARDPLAN_IO_ERROR,
-                   "%s: tensor \"%s\" does not match its checksum, so it was damaged or edited "
-                   "since it was saved; use another copy, or skip the test with --no-verify (from "
-                   "C, no_verify)",
-                   tensor->file->path, tensor->name);
 }

@@ -29,9 +29,5 @@ typedef struct {
     char text[17];
 } sp_checksum_text;
 sp_checksum_text sp_format_checksum(uint64_t sum);
-/* Fails unless `sum` is that of so many `readings` of the whole tensor. `text` is the checksum in
- * the metadata; NULL passes. */
-shardplan_status sp_compare_checksum(const sp_tensor_entry *tensor, const char *text, uint64_t sum,
-                                     uint64_t readings, shardplan_error **error);
 
 #endif

@@ -3,12 +3,14 @@
 #include "base/alloc.h"
 #include "checkpoint/names.h"
 
-static bool keeps(const sp_parameter *parameter, bool with_state, sp_part part)
+static bool keeps(const sp_parameter *parameter, bool with_state, bool is_changes, sp_part part)
 {
     const shardplan_optimizer_type optimizer =
         with_state ? parameter->optimizer.type : SHARDPLAN_NO_OPTIMIZER;
+    if (part >= SP_IDS && parameter->ids == SHARDPLAN_IDS_DYNAMIC)
+        return part != SP_DROPPED || is_changes;
     if (part >= SP_IDS)
-        return parameter->ids == SHARDPLAN_IDS_DYNAMIC;
+        return part == SP_IDS && is_changes;
     if (part == SP_STEP_COUNT)
         return optimizer != SHARDPLAN_NO_OPTIMIZER;
     return (int)part < SP_STATE + sp_state_count(optimizer);
@@ -25,7 +27,9 @@ static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index
     }
     tensor.rows = tensor.shape[0] = rows;
     if (part >= SP_IDS) {
-        tensor.state = part == SP_IDS ? SP_IDS_NAME : SP_LAST_STEP_NAME;
+        tensor.state = part == SP_IDS       ? SP_IDS_NAME
+                       : part == SP_DROPPED ? SP_DROPPED_NAME
+                                            : SP_LAST_STEP_NAME;
         tensor.type = SHARDPLAN_TENSOR_I64;
         tensor.axes = 1;
         return tensor;
@@ -42,31 +46,32 @@ static sp_checkpoint_tensor describe(const sp_parameter *parameter, size_t index
     return tensor;
 }
 
-bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
-                                   const shardplan_runtime *runtime, const int64_t *held,
-                                   bool with_state)
+bool sp_list_contents(sp_checkpoint_contents *contents, bool with_state)
 {
-    const size_t parameters = runtime->parameter_count;
-    *contents =
-        (sp_checkpoint_contents){.runtime = runtime,
-                                 .tensors = SP_NEW(sp_checkpoint_tensor, parameters * SP_PARTS),
-                                 .first = SP_NEW(size_t, parameters + 1),
-                                 .names = SP_NEW(char *, parameters),
-                                 .by_name = SP_NEW(sp_named_parameter, parameters)};
+    const size_t parameters = contents->parameter_count;
+    contents->tensors = SP_NEW(sp_checkpoint_tensor, parameters * SP_PARTS);
+    contents->first = SP_NEW(size_t, parameters + 1);
+    contents->names = SP_NEW(char *, parameters);
+    contents->by_name = SP_NEW(sp_named_parameter, parameters);
     if (!contents->tensors || !contents->first || !contents->names || !contents->by_name)
         return false;
     for (size_t p = 0; p < parameters; p++) {
-        const sp_parameter *parameter = &runtime->parameters[p];
+        const sp_parameter *parameter = &contents->parameters[p];
         sp_text name = {0};
         sp_text_printf(&name, "%s.%s", parameter->owner, parameter->role);
         if (sp_hand_over(&name, "a name", &contents->names[p], NULL) != SHARDPLAN_OK)
             return false;
         contents->by_name[p] = (sp_named_parameter){contents->names[p], p};
-        const int64_t rows =
-            held && parameter->ids == SHARDPLAN_IDS_DYNAMIC ? held[p] : parameter->rows;
+        const bool is_selected = contents->selection && parameter->layer < 0;
+        const bool is_changes = is_selected && contents->selection->changes_only;
+        const sp_row_tally rows =
+            is_selected ? contents->selection->tables[p] : (sp_row_tally){.held = parameter->rows};
         for (sp_part part = SP_WEIGHTS; part < SP_PARTS; part++) {
-            if (keeps(parameter, with_state, part))
-                contents->tensors[contents->count++] = describe(parameter, p, part, rows);
+            if (keeps(parameter, with_state, is_changes, part))
+                contents->tensors[contents->count++] = describe(parameter, p, part,
+                                                                part == SP_DROPPED ? rows.dropped
+                                                                : is_changes       ? rows.changed
+                                                                                   : rows.held);
         }
         contents->first[p + 1] = contents->count;
     }
@@ -76,7 +81,7 @@ bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
 
 void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents)
 {
-    for (size_t p = 0; contents->names && p < contents->runtime->parameter_count; p++)
+    for (size_t p = 0; contents->names && p < contents->parameter_count; p++)
         free(contents->names[p]);
     free(contents->tensors);
     free(contents->first);
@@ -85,8 +90,8 @@ void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents)
     *contents = (sp_checkpoint_contents){0};
 }
 
-const char *sp_weight_key(const shardplan_runtime *runtime, size_t parameter)
+const char *sp_weight_key(const sp_checkpoint_contents *contents, size_t parameter)
 {
-    return parameter < runtime->plan->table_count ? runtime->plan->tables[parameter].weight_key
-                                                  : NULL;
+    return parameter < contents->plan->table_count ? contents->plan->tables[parameter].weight_key
+                                                   : NULL;
 }

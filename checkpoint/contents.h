@@ -2,7 +2,7 @@
 #ifndef SP_CHECKPOINT_CONTENTS_H
 #define SP_CHECKPOINT_CONTENTS_H
 
-#include "runtime/runtime.h"
+#include "checkpoint/selection.h"
 
 #include <shardplan/checkpoint.h>
 
@@ -11,8 +11,9 @@ typedef enum {
     SP_WEIGHTS,
     SP_STATE,
     SP_STEP_COUNT = SP_STATE + SP_MAX_STATES,
-    SP_IDS, /* this and the next are a dynamic table's */
-    SP_LAST_STEPS,
+    SP_IDS,        /* of a dynamic table, or of changed rows */
+    SP_LAST_STEPS, /* of a dynamic table */
+    SP_DROPPED,    /* of a dynamic table's changes */
     SP_PARTS
 } sp_part;
 
@@ -33,7 +34,10 @@ typedef struct {
 } sp_named_parameter;
 
 typedef struct {
-    const shardplan_runtime *runtime;
+    const shardplan_plan *plan;
+    const sp_parameter *parameters;
+    size_t parameter_count;
+    const sp_selection *selection; /* of a save; else NULL, and tables have num_embeddings rows */
     size_t count;
     sp_checkpoint_tensor *tensors; /* parameter by parameter, each with its weights first */
     size_t *first;                 /* each parameter's first tensor, and then the count */
@@ -41,15 +45,20 @@ typedef struct {
     sp_named_parameter *by_name;
 } sp_checkpoint_contents;
 
-/* `held` has each dynamic table's rows, by parameter; NULL: num_embeddings. False when out of
- * memory. Either way, end with sp_checkpoint_contents_destroy(). */
-bool sp_checkpoint_contents_create(sp_checkpoint_contents *contents,
-                                   const shardplan_runtime *runtime, const int64_t *held,
-                                   bool with_state);
+static inline sp_checkpoint_contents sp_contents_of(const shardplan_runtime *runtime,
+                                                    const sp_selection *selection)
+{
+    return (sp_checkpoint_contents){runtime->plan, runtime->parameters, runtime->parameter_count,
+                                    .selection = selection};
+}
+
+/* Fills in all from `count` on. False when out of memory. Either way, end with
+ * sp_checkpoint_contents_destroy(). */
+bool sp_list_contents(sp_checkpoint_contents *contents, bool with_state);
 void sp_checkpoint_contents_destroy(sp_checkpoint_contents *contents);
 
 /* The table's weight_key, or NULL. */
-const char *sp_weight_key(const shardplan_runtime *runtime, size_t parameter);
+const char *sp_weight_key(const sp_checkpoint_contents *contents, size_t parameter);
 
 static inline bool sp_is_state(sp_part part)
 {

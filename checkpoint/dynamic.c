@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/row_format.h"
-#include "exchange/agree.h"
 #include "runtime/optimizer.h"
 #include "runtime/shards.h"
 #include "runtime/store.h"
@@ -12,46 +11,10 @@
 
 enum { PIECE_ROWS = 4096, PIECE_BYTES = 1 << 20 };
 
-shardplan_status sp_count_held_rows(shardplan_runtime *runtime, const char *call, int64_t **held,
-                                    shardplan_error **error)
-{
-    const sp_layout *layout = runtime->layout;
-    const size_t tables = runtime->plan->table_count;
-    if (!layout->has_stores)
-        return SHARDPLAN_OK;
-    size_t bands = 0;
-    for (size_t t = 0; t < tables; t++)
-        bands += layout->tables[t].bands;
-    shardplan_error *local = NULL;
-    *held = SP_NEW(int64_t, tables + bands);
-    shardplan_status status =
-        *held ? SHARDPLAN_OK : sp_out_of_memory(&local, "a checkpoint's header");
-    status = sp_comm_agree(runtime->comm, &(sp_intent){.call = call}, status, local, error);
-    if (status != SHARDPLAN_OK || !*held)
-        return status;
-    int64_t *rows = *held + tables;
-    for (const sp_table_layout *table = layout->tables; table < layout->tables + tables;
-         rows += table++->bands) {
-        for (uint32_t i = 0; table->stores && i < table->held_band_count; i++)
-            rows[table->stores[i].band] = table->stores[i].speaks ? table->stores[i].held : 0;
-    }
-    rows = *held + tables;
-    status = sp_comm_add(runtime->comm, (uint64_t *)rows, bands, error);
-    for (size_t t = 0; t < tables; t++) {
-        const sp_table_layout *table = &layout->tables[t];
-        for (uint32_t band = 0, i = 0; band < table->bands; band++) {
-            if (table->stores && i < table->held_band_count && table->stores[i].band == band)
-                table->stores[i++].first_in_file = (*held)[t];
-            (*held)[t] += *rows++;
-        }
-    }
-    return status;
-}
-
 typedef struct {
     shardplan_runtime *runtime;
     sp_match *match;
-    uint64_t *sums; /* NULL while surveying */
+    sp_tensor_sums *sums; /* NULL while surveying */
     shardplan_error **error;
     /* The table in hand, and a piece of it. */
     size_t index, first_tensor, ids_tensor;
@@ -77,19 +40,8 @@ static shardplan_status read_piece(reader *in, size_t tensor, shardplan_tensor_t
 
 static void add_sum(const reader *in, size_t tensor, uint64_t sum)
 {
-    if (in->sums && in->is_summed_here) {
-        in->sums[2 * tensor] += sum;
-        in->sums[2 * tensor + 1] += in->rows.offset == 0;
-    }
-}
-
-static uint32_t band_of(const sp_table_layout *table, int64_t id)
-{
-    const int64_t slot = shardplan_slot(id, table->table->rows);
-    uint32_t low = 0;
-    for (uint32_t span = table->bands; span > 1; span -= span / 2)
-        low += table->row_cuts[low + span / 2] <= slot ? span / 2 : 0;
-    return low;
+    if (in->sums && in->is_summed_here)
+        sp_add_reading(&in->sums[tensor], sum, in->rows, false);
 }
 
 static shardplan_status read_ids(reader *in)
@@ -106,7 +58,7 @@ static shardplan_status read_ids(reader *in)
     if (status != SHARDPLAN_OK)
         return status;
     for (int64_t i = 0; i < in->rows.size; i++)
-        in->bands[i] = band_of(in->table, in->ids[i]);
+        in->bands[i] = sp_band_with(in->table, shardplan_slot(in->ids[i], in->table->table->rows));
     in->is_summed_here = sp_speaker_of(in->table, in->bands[0]) == in->runtime->rank;
     add_sum(in, in->ids_tensor, sums[0]);
     add_sum(in, in->ids_tensor + 1, sums[1]);
@@ -126,7 +78,7 @@ static void pick_rows(reader *in, const sp_store *store)
     }
 }
 
-/* Counts each store's rows in its first_in_file. */
+/* Counts each store's rows in its incoming. */
 static shardplan_status survey_piece(reader *in)
 {
     const int64_t most = sp_most_steps(&in->runtime->parameters[in->index]);
@@ -141,7 +93,7 @@ static shardplan_status survey_piece(reader *in)
                            most, most);
         *latest = in->rows.offset + i == 0 ? in->last_steps[i] : SP_MAX(*latest, in->last_steps[i]);
         for (uint32_t s = 0; s < in->table->held_band_count; s++)
-            in->table->stores[s].first_in_file += in->bands[i] == in->table->stores[s].band;
+            in->table->stores[s].incoming += in->bands[i] == in->table->stores[s].band;
     }
     return SHARDPLAN_OK;
 }
@@ -151,14 +103,13 @@ static void upload_rows(reader *in, const sp_checkpoint_tensor *tensor, const sp
 {
     const bool is_matrix = tensor->axes == 2;
     const int array = (int)tensor->part - SP_WEIGHTS;
-    const size_t row_bytes =
-        (size_t)sp_row_bytes(tensor->dtype, is_matrix ? in->table->table->columns : 1);
+    const int64_t width = is_matrix ? in->table->table->columns : 1;
     SP_EACH_SHARD (shard, store) {
         const size_t bytes = sp_array_row_bytes(in->runtime, shard, array);
-        const char *from =
-            in->whole + (is_matrix ? sp_row_bytes(tensor->dtype, shard->columns.offset) : 0);
         for (size_t i = 0; i < in->count; i++)
-            memcpy(in->packed + i * bytes, from + in->places[i] * row_bytes, bytes);
+            sp_cut_row(tensor->dtype,
+                       in->whole + in->places[i] * sp_row_bytes(tensor->dtype, width), width,
+                       is_matrix ? shard->columns : (sp_range){0, 1}, in->packed + i * bytes);
         in->runtime->device->ops->upload(in->runtime->queue,
                                          (char *)shard->arrays[array].data +
                                              (store->map.slots - in->count) * bytes,
@@ -177,19 +128,16 @@ static shardplan_status load_piece(reader *in)
             return sp_fail(in->error, SHARDPLAN_IO_ERROR, "%s changed while it was read",
                            in->match->origins[in->ids_tensor].tensor->file->path);
         const uint32_t repeated =
-            sp_store_restore(store, in->runtime->queue, in->keys, in->stamps, in->count);
+            sp_store_restore(store, in->runtime->queue, in->keys, in->stamps, in->count, NULL);
         const sp_tensor_entry *ids = in->match->origins[in->ids_tensor].tensor;
         if (repeated < in->count)
-            return sp_fail(in->error, SHARDPLAN_IO_ERROR,
-                           "%s: tensor \"%s\" has the id %" PRId64
-                           " more than once; allowed in table \"%s\": one row for each id",
-                           ids->file->path, ids->name, in->ids[in->places[repeated]],
-                           in->table->table->name);
+            return sp_fail(in->error, SHARDPLAN_IO_ERROR, SP_REPEATED_ID, ids->file->path,
+                           ids->name, in->ids[in->places[repeated]], in->table->table->name);
     }
     for (size_t i = in->first_tensor; has_own_rows && i < in->ids_tensor; i++) {
         const sp_checkpoint_tensor *tensor = &in->match->contents.tensors[i];
         uint64_t sum;
-        if (!in->match->origins[i].tensor)
+        if (!in->match->origins[i].tensor || tensor->part == SP_STEP_COUNT)
             continue;
         if (read_piece(in, i, tensor->type, in->whole, &sum) != SHARDPLAN_OK)
             return SHARDPLAN_IO_ERROR;
@@ -209,7 +157,7 @@ static shardplan_status read_table(reader *in, int64_t most_rows)
     const int64_t rows = in->match->contents.tensors[in->first_tensor].rows;
     shardplan_status status = SHARDPLAN_OK;
     for (sp_store *store = stores; store < end; store++) {
-        store->first_in_file = 0;
+        store->incoming = 0;
         if (in->sums)
             sp_store_clear(store, queue);
     }
@@ -222,20 +170,20 @@ static shardplan_status read_table(reader *in, int64_t most_rows)
                             rows);
     }
     for (sp_store *store = stores; !in->sums && status == SHARDPLAN_OK && store < end; store++)
-        status = sp_store_reserve(store, queue, store->first_in_file, in->error);
+        status = sp_store_reserve(store, queue, store->incoming, in->error);
     return status;
 }
 
-static shardplan_status read_tables(shardplan_runtime *runtime, sp_match *match, uint64_t *sums,
-                                    shardplan_error **error)
+static shardplan_status read_tables(shardplan_runtime *runtime, sp_match *match,
+                                    sp_tensor_sums *sums, shardplan_error **error)
 {
     shardplan_status status = SHARDPLAN_OK;
     runtime->device->ops->begin(runtime->queue, NULL);
     for (size_t t = 0; status == SHARDPLAN_OK && t < runtime->plan->table_count; t++) {
         const sp_table_layout *table = &runtime->layout->tables[t];
-        if (!table->stores || table->held_band_count == 0)
+        if (!table->stores || table->held_band_count == 0 || match->stays[t])
             continue;
-        const int64_t row_bytes = table->table->columns * (int64_t)sizeof(float);
+        const int64_t row_bytes = table->table->columns * (int64_t)sizeof(float) + 8;
         const int64_t most_rows = SP_MIN(sp_divide_up(PIECE_BYTES, row_bytes), PIECE_ROWS);
         reader *in = sp_alloc(sizeof *in + (size_t)(2 * most_rows * row_bytes), 1);
         if (!in) {
@@ -265,15 +213,8 @@ shardplan_status sp_prepare_dynamic_tables(shardplan_runtime *runtime, sp_match 
     return read_tables(runtime, match, NULL, error);
 }
 
-shardplan_status sp_load_dynamic_tables(shardplan_runtime *runtime, sp_match *match, uint64_t *sums,
-                                        shardplan_error **error)
+shardplan_status sp_load_dynamic_tables(shardplan_runtime *runtime, sp_match *match,
+                                        sp_tensor_sums *sums, shardplan_error **error)
 {
-    shardplan_error *fault = NULL;
-    const shardplan_status status = read_tables(runtime, match, sums, &fault);
-    /* SHARDPLAN_INVALID would promise that nothing changed. */
-    const shardplan_status given = status == SHARDPLAN_INVALID ? SHARDPLAN_IO_ERROR : status;
-    if (fault)
-        sp_add_faults(error, given, shardplan_error_message(fault));
-    shardplan_error_destroy(fault);
-    return given;
+    return read_tables(runtime, match, sums, error);
 }

@@ -1,6 +1,8 @@
 #include "checkpoint/manifest.h"
 
 #include "base/alloc.h"
+#include "checkpoint/changes.h"
+#include "checkpoint/description.h"
 #include "checkpoint/names.h"
 #include "checkpoint/search.h"
 
@@ -96,6 +98,27 @@ static const char *key_of(const lister *at, size_t parameter)
     return older ? older->name : at->manifest->contents.names[parameter];
 }
 
+static void add_own_text(lister *at, const char *prefix, const char *key, const char *value)
+{
+    char *copy = at->manifest->texts[at->manifest->text_count++] = copy_name(at, value);
+    add_text(at, sp_join(&at->scratch, prefix, key), copy);
+}
+
+static void describe_table(lister *at, size_t index, const char *key)
+{
+    const sp_table *table = &at->runtime->plan->tables[index];
+    const sp_base *base = &at->runtime->states[index].base;
+    const sp_selection *selection = at->manifest->contents.selection;
+    at->scratch.length = 0;
+    sp_put_description(&at->scratch, at->runtime->plan, table);
+    add_own_text(at, SP_TABLE_OF, key, at->scratch.failed ? "" : at->scratch.data);
+    if (selection->changes_only)
+        add_own_text(at, SP_FOLLOWS_OF, key,
+                     sp_format_follows(base, selection->tables[index].held).text);
+    else if (sp_is_quantized(table->dtype) && base->is_derived)
+        add_own_text(at, SP_MADE_FROM_OF, key, sp_format_checksum(base->version.weights).text);
+}
+
 static void list_own_tensor(lister *at, const sp_checkpoint_tensor *tensor)
 {
     const sp_parameter *parameter = &at->runtime->parameters[tensor->parameter];
@@ -106,6 +129,8 @@ static void list_own_tensor(lister *at, const sp_checkpoint_tensor *tensor)
                               : (sp_is_state(tensor->part) ? sp_state_key : sp_key_beside)(
                                     &at->scratch, parameter, key, tensor->state);
     add_tensor(at, sp_new_tensor(own_key, tensor->type, tensor->axes, tensor->shape), NULL);
+    if (tensor->part == SP_WEIGHTS && parameter->layer < 0)
+        describe_table(at, tensor->parameter, key);
     if (tensor->part == SP_WEIGHTS && parameter->ids != SHARDPLAN_IDS_ROWS)
         add_text(at, sp_join(&at->scratch, SP_IDS_OF, key), shardplan_id_kind_name(parameter->ids));
     if (tensor->part == SP_WEIGHTS && strcmp(key, name) != 0)
@@ -132,15 +157,17 @@ static void list_kept_tensor(lister *at, const sp_tensor_entry *tensor, bool fil
 {
     sp_text *scratch = &at->scratch;
     const char *name = sp_saved_name(scratch, tensor, file_has_checksums);
-    const char *weight_key = sp_text_about(scratch, SP_WEIGHT_KEY_OF, tensor);
-    const char *kind = sp_text_about(scratch, SP_IDS_OF, tensor);
+    static const char *const prefixes[] = {SP_WEIGHT_KEY_OF, SP_IDS_OF, SP_TABLE_OF,
+                                           SP_MADE_FROM_OF};
     at->manifest->kept[at->manifest->header.count] = tensor;
     /* A new checksum would hide any damage. */
     add_tensor(at, *tensor, sp_text_about(scratch, SP_CHECKSUM_OF, tensor));
     if (name != tensor->name)
         add_text(at, sp_join(scratch, SP_NAME_OF, tensor->name), name ? name : "");
-    add_text(at, sp_join(scratch, SP_WEIGHT_KEY_OF, tensor->name), weight_key);
-    add_text(at, sp_join(scratch, SP_IDS_OF, tensor->name), kind);
+    for (size_t i = 0; i < SP_COUNT(prefixes); i++) {
+        const char *text = sp_text_about(scratch, prefixes[i], tensor);
+        add_text(at, sp_join(scratch, prefixes[i], tensor->name), text);
+    }
     keep_optimizer_type(at, tensor->name);
 }
 
@@ -149,7 +176,7 @@ static void note_taken_weight_keys(lister *at, size_t sorted)
 {
     const sp_tensors_header *header = &at->manifest->header;
     for (size_t p = 0; p < at->runtime->parameter_count; p++) {
-        const char *weight_key = sp_weight_key(at->runtime, p), *key = key_of(at, p);
+        const char *weight_key = sp_weight_key(&at->manifest->contents, p), *key = key_of(at, p);
         if (weight_key && strcmp(weight_key, key) != 0 && !at->scratch.failed &&
             sp_find_by_name(sp_join(&at->scratch, SP_CHECKSUM_OF, weight_key), header->metadata,
                             sorted, sizeof *header->metadata))
@@ -183,7 +210,9 @@ static void list_all(lister *at, const shardplan_checkpoint_options *options)
     const sp_checkpoint_contents *contents = &at->manifest->contents;
     if (at->older)
         keep_keys(at);
-    add_text(at, SP_VERSION_KEY, SP_FORMAT_VERSION);
+    add_text(at, SP_VERSION_KEY, options->changes_only ? SP_CHANGES_VERSION : SP_FORMAT_VERSION);
+    *at->manifest->seal = sp_format_checksum(0);
+    add_text(at, SP_SEAL_KEY, options->changes_only ? at->manifest->seal->text : NULL);
     for (size_t i = 0; i < contents->count; i++)
         list_own_tensor(at, &contents->tensors[i]);
     const bool has_checksums = at->older && sp_has_checksums(at->older);
@@ -217,29 +246,32 @@ static shardplan_status check_callers_texts(const shardplan_checkpoint_options *
 }
 
 shardplan_status sp_manifest_create(sp_manifest *manifest, const shardplan_runtime *runtime,
-                                    const int64_t *held, const char *path, shardplan_tensors *older,
+                                    const sp_selection *selection, const char *path,
+                                    shardplan_tensors *older,
                                     const shardplan_checkpoint_options *options,
                                     shardplan_error **error)
 {
-    *manifest = (sp_manifest){0};
+    *manifest = (sp_manifest){.contents = sp_contents_of(runtime, selection)};
     if (check_callers_texts(options, error) || (older && sp_check_format_version(older, error)))
         return SHARDPLAN_INVALID;
-    const bool listed =
-        sp_checkpoint_contents_create(&manifest->contents, runtime, held, !options->weights_only);
+    const bool listed = sp_list_contents(&manifest->contents, !options->weights_only);
     const size_t older_count = older ? older->count : 0;
     const size_t most = manifest->contents.count + older_count;
     manifest->header.tensors = SP_NEW(sp_tensor_entry, most);
     manifest->kept = SP_NEW(const sp_tensor_entry *, most);
-    manifest->checksums = SP_NEW(sp_checksum_text, most);
+    manifest->checksums = SP_NEW(sp_checksum_text, most + 1);
+    manifest->texts = SP_NEW(char *, 2 * runtime->plan->table_count);
     lister at = {.manifest = manifest,
                  .runtime = runtime,
                  .older = older,
                  .found = SP_NEW(sp_found, runtime->parameter_count),
                  .is_replaced = SP_NEW(bool, older_count)};
     const bool allocated = listed && manifest->header.tensors && manifest->kept &&
-                           manifest->checksums && at.found && at.is_replaced;
-    if (allocated)
+                           manifest->checksums && manifest->texts && at.found && at.is_replaced;
+    if (allocated) {
+        manifest->seal = manifest->checksums + most;
         list_all(&at, options);
+    }
     free(at.found);
     free(at.is_replaced);
     free(at.scratch.data);
@@ -254,6 +286,9 @@ void sp_manifest_destroy(sp_manifest *manifest)
         free(header->tensors[i].name);
     for (size_t i = 0; i < header->metadata_count; i++)
         free(header->metadata[i].key);
+    for (size_t i = 0; i < manifest->text_count; i++)
+        free(manifest->texts[i]);
+    free((void *)manifest->texts);
     free(header->tensors);
     free(header->metadata);
     free(header->bytes.data);

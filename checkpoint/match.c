@@ -1,6 +1,8 @@
 #include "checkpoint/match.h"
 
 #include "base/alloc.h"
+#include "checkpoint/changes.h"
+#include "checkpoint/description.h"
 #include "checkpoint/names.h"
 #include "checkpoint/search.h"
 
@@ -9,8 +11,6 @@
 
 /* The wrong file has a fault for every table; a few tell enough. */
 enum { MOST_FAULTS = 10, MOST_LISTED = 8 };
-
-#define WARM_START "--warm-start (from C, warm_start)"
 
 typedef struct {
     sp_found found;
@@ -41,9 +41,9 @@ static void note_use(const matcher *at, const sp_tensor_entry *tensor)
     use->file = tensor->file;
 }
 
-static const char *checksum_of(matcher *at, const sp_tensor_entry *tensor)
+static sp_origin origin_of(matcher *at, const sp_tensor_entry *tensor)
 {
-    return at->options->no_verify ? NULL : sp_text_about(&at->scratch, SP_CHECKSUM_OF, tensor);
+    return sp_origin_of(&at->scratch, tensor, !at->options->no_verify);
 }
 
 static bool is_float(const sp_tensor_entry *tensor)
@@ -99,29 +99,32 @@ static shardplan_status match_scale(matcher *at, sp_origin *origin)
                             ", or one number for all, for each column or for each element");
     if (require_float(at, scale) != SHARDPLAN_OK)
         return SHARDPLAN_INVALID;
-    return sp_verify_alone(scale, checksum_of(at, scale), &at->faults);
+    const sp_origin scales = origin_of(at, scale);
+    return sp_verify_alone(&scales, &at->faults);
 }
 
 /* Takes a tensor whose shape fits. */
 static shardplan_status take(matcher *at, size_t index, const sp_tensor_entry *tensor)
 {
     sp_origin *origin = &at->match->origins[index];
-    *origin = (sp_origin){.tensor = tensor, .checksum = checksum_of(at, tensor)};
+    *origin = origin_of(at, tensor);
+    origin->dtype = at->match->contents.tensors[index].dtype;
     at->match->contents.tensors[index].rows = tensor->shape[0];
     note_use(at, tensor);
-    if (require_float(at, tensor) != SHARDPLAN_OK)
+    if (!sp_is_quantized(origin->dtype) && require_float(at, tensor) != SHARDPLAN_OK)
         return SHARDPLAN_INVALID;
     return sp_is_8_bit_float(tensor->type) ? match_scale(at, origin) : SHARDPLAN_OK;
 }
 
 static void list_candidates(sp_text *out, const shardplan_weights *weights,
-                            const sp_checkpoint_tensor *wanted)
+                            const sp_parameter *parameter, const sp_checkpoint_tensor *wanted)
 {
     size_t count = 0;
     const shardplan_tensors *file;
     for (size_t f = 0; (file = shardplan_weights_file(weights, f)); f++) {
         for (size_t i = 0; i < file->count; i++) {
-            if (has_shape(&file->tensors[i], wanted->axes, wanted->shape[0], wanted->shape[1]) &&
+            const int64_t width = sp_width_in(&file->tensors[i], parameter);
+            if (has_shape(&file->tensors[i], wanted->axes, wanted->shape[0], width) &&
                 count++ < MOST_LISTED)
                 sp_text_printf(out, "%s\"%s\"", count > 1 ? ", " : "", file->tensors[i].name);
         }
@@ -135,7 +138,7 @@ static shardplan_status start_from_seed(matcher *at, size_t index)
 {
     const sp_checkpoint_contents *contents = &at->match->contents;
     const sp_checkpoint_tensor *wanted = &contents->tensors[index];
-    const char *key = sp_weight_key(contents->runtime, at->index);
+    const char *key = sp_weight_key(contents, at->index);
     const char *name = key ? key : contents->names[at->index];
     if (at->options->warm_start) {
         WARN(at, " starts %s, as the weights lack \"%s\"",
@@ -145,10 +148,12 @@ static shardplan_status start_from_seed(matcher *at, size_t index)
     at->scratch.length = 0;
     for (size_t s = 0; s < at->weights->count; s++)
         sp_text_printf(&at->scratch, "%s%s", s ? ", " : "", at->weights->sources[s].path);
-    sp_text_printf(&at->scratch, ": tensor \"%s\" is missing; expected shape %s, which fits ", name,
-                   sp_describe_shape(wanted->axes, wanted->shape).text);
-    list_candidates(&at->scratch, at->weights, wanted);
-    return REFUSE(at, "%s; %sstart %s \"%s\" from the seed with " WARM_START,
+    sp_text_printf(
+        &at->scratch, ": tensor \"%s\" is missing; expected shape %s, which fits ", name,
+        sp_describe_shape(wanted->axes, (int64_t[]){wanted->shape[0], at->parameter->columns})
+            .text);
+    list_candidates(&at->scratch, at->weights, at->parameter, wanted);
+    return REFUSE(at, "%s; %sstart %s \"%s\" from the seed with " SP_WARM_START,
                   at->scratch.failed ? "" : at->scratch.data,
                   at->parameter->layer < 0 ? "name its tensor in the plan's weight_key, or " : "",
                   sp_kind_of(at->parameter), at->parameter->owner);
@@ -190,7 +195,7 @@ static shardplan_status match_numbers(matcher *at, size_t index, const sp_tensor
     if (!sp_can_convert(tensor->type, SHARDPLAN_TENSOR_I64))
         return REFUSE(at, "%s: tensor \"%s\" is %s; allowed: I64, or another integer type",
                       tensor->file->path, tensor->name, tensor->type_name);
-    at->match->origins[index] = (sp_origin){.tensor = tensor, .checksum = checksum_of(at, tensor)};
+    at->match->origins[index] = origin_of(at, tensor);
     note_use(at, tensor);
     return SHARDPLAN_OK;
 }
@@ -215,15 +220,17 @@ static shardplan_status match_dynamic(matcher *at, size_t index, const sp_tensor
 
 static shardplan_status match_weights(matcher *at, size_t index, const sp_found *found)
 {
-    const sp_checkpoint_tensor *wanted = &at->match->contents.tensors[index];
     const sp_tensor_entry *tensor = found->tensor;
+    sp_checkpoint_tensor *wanted = &at->match->contents.tensors[index];
     if (found->rival)
         return REFUSE(at, "%s: both \"%s\" and \"%s\" could be tensor \"%s\"; %s", at->source->path,
                       tensor->name, found->rival->name, at->match->contents.names[at->index],
                       at->parameter->layer < 0 ? "name one in the table's weight_key"
                                                : "keep one, or give it that name");
-    if (match_kind(at, tensor) != SHARDPLAN_OK)
+    if (match_kind(at, tensor) != SHARDPLAN_OK ||
+        sp_check_row_format(&at->scratch, tensor, at->parameter, &at->faults) != SHARDPLAN_OK)
         return SHARDPLAN_INVALID;
+    wanted->shape[1] = sp_width_in(tensor, at->parameter);
     if (at->parameter->ids == SHARDPLAN_IDS_DYNAMIC)
         return match_dynamic(at, index, tensor);
     /* A hashed table's slots all move with its size. */
@@ -238,7 +245,7 @@ static shardplan_status match_weights(matcher *at, size_t index, const sp_found 
     else if (!has_shape(tensor, wanted->axes, wanted->shape[0], wanted->shape[1]))
         return refuse_shape(at, tensor, wanted->axes, wanted->shape,
                             has_grown ? "; to keep these rows and start the rest from the seed, "
-                                        "give " WARM_START
+                                        "give " SP_WARM_START
                                       : "");
     return take(at, index, tensor);
 }
@@ -250,21 +257,13 @@ static const sp_tensor_entry *state_beside(matcher *at, const sp_tensor_entry *w
                             sp_state_key(&at->scratch, at->parameter, weights->name, state));
 }
 
-static shardplan_status read_steps(matcher *at, const sp_tensor_entry *tensor)
+static shardplan_status read_steps(matcher *at, size_t index, const sp_tensor_entry *tensor)
 {
-    const shardplan_tensors *file = tensor->file;
-    int64_t *steps = &at->match->steps[at->index];
     if (tensor->axes > 1 || tensor->elements != 1)
         return refuse_shape(at, tensor, 0, NULL, "");
-    shardplan_status status = sp_verify_alone(tensor, checksum_of(at, tensor), &at->faults);
-    if (status == SHARDPLAN_OK)
-        status = shardplan_tensors_read(file, (size_t)(tensor - file->tensors), 0, 1,
-                                        SHARDPLAN_TENSOR_I64, steps, &at->faults);
-    if (status == SHARDPLAN_OK && (*steps < 0 || *steps > sp_most_steps(at->parameter)))
-        status = REFUSE(at, "%s: tensor \"%s\" is %" PRId64 "; allowed: 0 to 2^%d - 1", file->path,
-                        tensor->name, *steps,
-                        __builtin_popcountll((uint64_t)sp_most_steps(at->parameter)));
-    return status;
+    at->match->origins[index] = origin_of(at, tensor);
+    return sp_read_steps(&at->match->origins[index], sp_most_steps(at->parameter),
+                         &at->match->steps[at->index], &at->faults);
 }
 
 static shardplan_status match_state_tensor(matcher *at, size_t index,
@@ -281,7 +280,7 @@ static shardplan_status match_state_tensor(matcher *at, size_t index,
                       sp_state_key(&at->scratch, at->parameter, weights->name, wanted->state),
                       sp_describe_shape(wanted->axes, shape).text);
     if (is_step)
-        return read_steps(at, tensor);
+        return read_steps(at, index, tensor);
     return has_shape(tensor, wanted->axes, shape[0], shape[1])
                ? take(at, index, tensor)
                : refuse_shape(at, tensor, wanted->axes, shape, "");
@@ -303,13 +302,8 @@ static shardplan_status leave_other_state(matcher *at, const char *what, const c
 {
     const char *optimizer = shardplan_optimizer_name(at->parameter->optimizer.type);
     if (!at->options->warm_start)
-        return REFUSE(
-            at,
-            "%s: %s \"%s\" has the optimizer %s in the plan, but the file holds %s \"%s\"; "
-            "use the file's optimizer, or start afresh: this state with " WARM_START
-            ", or all state with --weights-only",
-            at->source->path, sp_kind_of(at->parameter), at->parameter->owner, optimizer, what,
-            name);
+        return REFUSE(at, SP_OTHER_OPTIMIZER, at->source->path, sp_kind_of(at->parameter),
+                      at->parameter->owner, optimizer, what, name);
     WARN(at, " starts its %s state afresh, as %s holds %s \"%s\"", optimizer, at->source->path,
          what, name);
     return SHARDPLAN_OK;
@@ -342,18 +336,25 @@ static shardplan_status match_state(matcher *at, const sp_tensor_entry *weights)
     return status;
 }
 
+static bool holds_changes(const sp_weight_source *source)
+{
+    return source->count > 0 && sp_holds_changes(source->files[0]);
+}
+
 static shardplan_status match_parameter(matcher *at, size_t index, const choice *chosen)
 {
     sp_checkpoint_contents *contents = &at->match->contents;
     at->index = index;
-    at->parameter = &contents->runtime->parameters[index];
+    at->parameter = &contents->parameters[index];
     at->source = &at->weights->sources[chosen->source];
     const size_t first = contents->first[index], end = contents->first[index + 1];
     for (size_t i = first; i < end; i++)
         contents->tensors[i].rows = 0;
     at->match->steps[index] = -1;
+    at->match->sources[index] = chosen->found.tensor ? chosen->source : at->weights->count;
+    at->match->stays[index] = !chosen->found.tensor && holds_changes(at->weights->sources);
     if (!chosen->found.tensor)
-        return start_from_seed(at, first);
+        return at->match->stays[index] ? SHARDPLAN_OK : start_from_seed(at, first);
     const shardplan_status status = match_weights(at, first, &chosen->found);
     return status != SHARDPLAN_OK || at->parameter->optimizer.type == SHARDPLAN_NO_OPTIMIZER ||
                    at->options->weights_only
@@ -362,11 +363,11 @@ static shardplan_status match_parameter(matcher *at, size_t index, const choice 
 }
 
 /* A source with half of a layer replaces all of one that an earlier source has whole. */
-static void keep_layers_whole(const shardplan_runtime *runtime, const sp_found *found,
+static void keep_layers_whole(const sp_checkpoint_contents *contents, const sp_found *found,
                               choice *chosen)
 {
-    for (size_t p = runtime->plan->table_count + 1; p < runtime->parameter_count; p++) {
-        if (runtime->parameters[p - 1].layer == runtime->parameters[p].layer &&
+    for (size_t p = contents->plan->table_count + 1; p < contents->parameter_count; p++) {
+        if (contents->parameters[p - 1].layer == contents->parameters[p].layer &&
             (found[p - 1].tensor || found[p].tensor) && chosen[p - 1].found.tensor &&
             chosen[p].found.tensor && chosen[p - 1].source == chosen[p].source)
             chosen[p - 1] = chosen[p] = (choice){0};
@@ -376,18 +377,18 @@ static void keep_layers_whole(const shardplan_runtime *runtime, const sp_found *
 /* Each parameter comes from the last source that has it. */
 static void choose_sources(matcher *at, sp_found *found, choice *chosen)
 {
-    const shardplan_runtime *runtime = at->match->contents.runtime;
+    const sp_checkpoint_contents *contents = &at->match->contents;
     for (size_t s = 0; s < at->weights->count; s++) {
         at->source = &at->weights->sources[s];
-        sp_search_source(&at->match->contents, at->source, found, &at->scratch);
-        keep_layers_whole(runtime, found, chosen);
-        for (size_t p = 0; p < runtime->parameter_count; p++) {
-            if (!found[p].tensor)
+        sp_search_source(contents, at->source, found, &at->scratch);
+        keep_layers_whole(contents, found, chosen);
+        for (size_t p = 0; p < contents->parameter_count; p++) {
+            if (!found[p].tensor || (p < contents->plan->table_count && holds_changes(at->source)))
                 continue;
             chosen[p] = (choice){found[p], s};
             note_use(at, found[p].tensor);
         }
-        if (!at->match->uses[s].file)
+        if (!at->match->uses[s].file && !holds_changes(at->source))
             sp_add_fault(&at->match->warnings, SHARDPLAN_OK,
                          "%s has none of the plan's tables and layers", at->source->path);
     }
@@ -402,8 +403,8 @@ static shardplan_status match_parameters(matcher *at, sp_found *found, choice *c
     }
     choose_sources(at, found, chosen);
     shardplan_status status = SHARDPLAN_OK;
-    for (size_t p = 0, faults = 0;
-         p < at->match->contents.runtime->parameter_count && faults < MOST_FAULTS; p++) {
+    for (size_t p = 0, faults = 0; p < at->match->contents.parameter_count && faults < MOST_FAULTS;
+         p++) {
         const shardplan_status matched = match_parameter(at, p, &chosen[p]);
         faults += matched != SHARDPLAN_OK;
         status = status == SHARDPLAN_OK ? matched : status;
@@ -411,22 +412,25 @@ static shardplan_status match_parameters(matcher *at, sp_found *found, choice *c
     return status;
 }
 
-shardplan_status sp_match_create(sp_match *match, const shardplan_runtime *runtime,
+shardplan_status sp_match_create(sp_match *match, sp_checkpoint_contents contents,
                                  const shardplan_weights *weights,
                                  const shardplan_checkpoint_options *options,
                                  shardplan_error **error)
 {
-    const size_t parameters = runtime->parameter_count;
-    *match = (sp_match){.origins = SP_NEW(sp_origin, parameters * SP_PARTS),
+    const size_t parameters = contents.parameter_count;
+    *match = (sp_match){.contents = contents,
+                        .sources = SP_NEW(size_t, parameters),
+                        .stays = SP_NEW(bool, parameters),
+                        .origins = SP_NEW(sp_origin, parameters * SP_PARTS),
                         .steps = SP_NEW(int64_t, parameters),
                         .latest = SP_NEW(int64_t, parameters),
                         .uses = SP_NEW(sp_source_use, weights->count)};
     sp_found *found = SP_NEW(sp_found, parameters);
     choice *chosen = SP_NEW(choice, parameters);
     matcher at = {.match = match, .weights = weights, .options = options};
-    const bool allocated = sp_checkpoint_contents_create(&match->contents, runtime, NULL, true) &&
-                           match->origins && match->steps && match->latest && match->uses &&
-                           found && chosen;
+    const bool allocated = sp_list_contents(&match->contents, true) && match->sources &&
+                           match->stays && match->origins && match->steps && match->latest &&
+                           match->uses && found && chosen;
     shardplan_status status = allocated ? match_parameters(&at, found, chosen) : SHARDPLAN_OK;
     /* Without memory for a name a tensor seems to be missing, so those faults mean nothing. */
     if (!allocated || at.scratch.failed ||
@@ -448,6 +452,28 @@ void sp_match_destroy(sp_match *match)
     free(match->origins);
     free(match->steps);
     free(match->latest);
+    free(match->sources);
+    free(match->stays);
     free(match->uses);
     shardplan_error_destroy(match->warnings);
+}
+
+void sp_leave_state(sp_match *match, size_t parameter)
+{
+    match->steps[parameter] = -1;
+    for (size_t i = match->contents.first[parameter]; i < match->contents.first[parameter + 1];
+         i++) {
+        if (sp_is_state(match->contents.tensors[i].part)) {
+            match->contents.tensors[i].rows = 0;
+            match->origins[i] = (sp_origin){0};
+        }
+    }
+}
+
+bool sp_origins_of(const sp_match *match, size_t parameter, sp_origin origins[SP_PARTS])
+{
+    memset(origins, 0, SP_PARTS * sizeof *origins);
+    for (size_t i = match->contents.first[parameter]; i < match->contents.first[parameter + 1]; i++)
+        origins[match->contents.tensors[i].part] = match->origins[i];
+    return origins[SP_WEIGHTS].tensor != NULL;
 }

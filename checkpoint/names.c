@@ -89,10 +89,11 @@ const char *sp_saved_name(sp_text *scratch, const sp_tensor_entry *tensor, bool 
 shardplan_status sp_check_format_version(const shardplan_tensors *file, shardplan_error **error)
 {
     const char *version = shardplan_tensors_metadata(file, SP_VERSION_KEY);
-    if (!version || strcmp(version, SP_FORMAT_VERSION) == 0)
+    if (!version || strcmp(version, SP_FORMAT_VERSION) == 0 ||
+        strcmp(version, SP_CHANGES_VERSION) == 0)
         return SHARDPLAN_OK;
     return sp_fail(error, SHARDPLAN_INVALID,
                    "%s has checkpoint format version %.32s, but shardplan %s reads only "
-                   "version " SP_FORMAT_VERSION "; upgrade shardplan",
+                   "version " SP_FORMAT_VERSION " and " SP_CHANGES_VERSION "; upgrade shardplan",
                    file->path, version, shardplan_version());
 }

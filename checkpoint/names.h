@@ -10,15 +10,24 @@
 #define SP_STEP_NAME "step"
 #define SP_IDS_NAME "ids"
 #define SP_LAST_STEP_NAME "last_step"
+#define SP_DROPPED_NAME "dropped"
 #define SP_SCALE_SUFFIX "_scale"
 
 #define SP_RESERVED_PREFIX "shardplan."
 #define SP_VERSION_KEY SP_RESERVED_PREFIX "format_version"
 #define SP_FORMAT_VERSION "1"
+/* No number, so that a release that knows no changes does not take them for whole tables. */
+#define SP_CHANGES_VERSION "changes-1"
+#define SP_SEAL_KEY SP_RESERVED_PREFIX "seal"
 /* Followed by the stem of a state's keys: the optimizer's type. */
 #define SP_OPTIMIZER_OF SP_RESERVED_PREFIX "optimizer."
 /* These are followed by a key. */
 #define SP_CHECKSUM_OF SP_RESERVED_PREFIX "checksum."
+#define SP_TABLE_OF SP_RESERVED_PREFIX "table."
+/* Of quantized rows: the version of their floats. */
+#define SP_MADE_FROM_OF SP_RESERVED_PREFIX "made_from."
+/* Of changed rows: their table's rows, and the version and alias of their base. */
+#define SP_FOLLOWS_OF SP_RESERVED_PREFIX "follows."
 /* Its table's kind of ids, unless that is rows. */
 #define SP_IDS_OF SP_RESERVED_PREFIX "ids."
 /* The name that it was saved for, where that is not its key; empty for another program's tensor. */

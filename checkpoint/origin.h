@@ -3,20 +3,41 @@
 #define SP_CHECKPOINT_ORIGIN_H
 
 #include "checkpoint/checksum.h"
+#include "checkpoint/contents.h"
 
 typedef struct {
-    const sp_tensor_entry *tensor; /* NULL where no file has it */
-    const char *checksum;          /* NULL: not to be tested */
-    const sp_tensor_entry *scale;  /* or NULL */
+    const sp_tensor_entry *tensor;    /* NULL where no file has it */
+    const char *checksum, *made_from; /* as the metadata has them, or NULL */
+    bool is_verified;
+    const sp_tensor_entry *scale; /* or NULL */
     bool scales_rows, scales_columns;
+    shardplan_dtype dtype; /* for weights: that of their table */
 } sp_origin;
 
-/* Adds the rows' part of the checksum to *sum. With a NULL `out` it does only that. */
+#define SP_REPEATED_ID                                                                             \
+    "%s: tensor \"%s\" has the id %" PRId64                                                        \
+    " more than once; allowed in table \"%s\": one row for each id"
+
+/* Test scratch->failed afterwards. */
+sp_origin sp_origin_of(sp_text *scratch, const sp_tensor_entry *tensor, bool verifies);
+
+static inline bool sp_quantizes(const sp_origin *origin)
+{
+    return sp_is_quantized(origin->dtype) && origin->tensor->type != SHARDPLAN_TENSOR_U8;
+}
+
+/* Adds the rows' part of the checksum to *sum, unless that is NULL, or known and not to be tested.
+ * With a NULL `out` it does only that. */
 shardplan_status sp_read_rows(const sp_origin *origin, sp_range rows, shardplan_tensor_type as,
                               void *out, uint64_t *sum, shardplan_error **error);
 
-/* For a small tensor, which one rank reads whole. A NULL checksum passes. */
-shardplan_status sp_verify_alone(const sp_tensor_entry *tensor, const char *checksum,
-                                 shardplan_error **error);
+/* Where it is verified, fails unless `sum` is that of so many `readings` of the whole tensor. */
+shardplan_status sp_compare_checksum(const sp_origin *origin, uint64_t sum, uint64_t readings,
+                                     shardplan_error **error);
+/* For a tensor that one rank reads whole. */
+shardplan_status sp_verify_alone(const sp_origin *origin, shardplan_error **error);
+/* A step count, of up to `most`, which is 2^n - 1. */
+shardplan_status sp_read_steps(const sp_origin *origin, int64_t most, int64_t *steps,
+                               shardplan_error **error);
 
 #endif

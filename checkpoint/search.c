@@ -6,7 +6,7 @@
 
 static const sp_named_parameter *named(const sp_checkpoint_contents *contents, const char *name)
 {
-    return sp_find_by_name(name, contents->by_name, contents->runtime->parameter_count,
+    return sp_find_by_name(name, contents->by_name, contents->parameter_count,
                            sizeof *contents->by_name);
 }
 
@@ -29,7 +29,7 @@ static void offer(const sp_checkpoint_contents *contents, const sp_tensor_entry 
         claim = SP_ENDS_IN_NAME;
         owner = named_by_ending(contents, tensor->name);
     }
-    if (!owner || (!saved_name && sp_weight_key(contents->runtime, owner->parameter)))
+    if (!owner || (!saved_name && sp_weight_key(contents, owner->parameter)))
         return;
     sp_found *found = &all[owner->parameter];
     if (claim > found->claim)
@@ -52,8 +52,7 @@ static void follow_weight_key(const sp_weight_source *source, const char *key, s
 void sp_search_source(const sp_checkpoint_contents *contents, const sp_weight_source *source,
                       sp_found *found, sp_text *scratch)
 {
-    const shardplan_runtime *runtime = contents->runtime;
-    memset(found, 0, runtime->parameter_count * sizeof *found);
+    memset(found, 0, contents->parameter_count * sizeof *found);
     for (size_t f = 0; f < source->count; f++) {
         const shardplan_tensors *file = source->files[f];
         const bool has_checksums = sp_has_checksums(file);
@@ -63,8 +62,8 @@ void sp_search_source(const sp_checkpoint_contents *contents, const sp_weight_so
                 offer(contents, tensor, sp_saved_name(scratch, tensor, has_checksums), found);
         }
     }
-    for (size_t p = 0; p < runtime->parameter_count; p++) {
-        if (sp_weight_key(runtime, p))
-            follow_weight_key(source, sp_weight_key(runtime, p), &found[p], scratch);
+    for (size_t p = 0; p < contents->parameter_count; p++) {
+        if (sp_weight_key(contents, p))
+            follow_weight_key(source, sp_weight_key(contents, p), &found[p], scratch);
     }
 }

@@ -5,10 +5,9 @@
 #include "base/alloc.h"
 #include "exchange/agree.h"
 #include "runtime/store_order.h"
+#include "runtime/tracking.h"
 
-#include <string.h>
-
-enum { MOST_STAGING_BYTES = 16 << 20 };
+enum { MOST_STAGING_BYTES = 16 << 20, PIECE_BYTES = 256 << 10 };
 
 typedef struct {
     const sp_file_band *band;
@@ -21,8 +20,8 @@ typedef struct {
 
 static int64_t staging_per_row(const sp_transfer *t, const sp_file_band *band)
 {
-    const int64_t regrouping = band->cell_count > 1 ? 2 * band->row_bytes : 0;
-    const bool mirrored = band->is_dynamic || !t->runtime->device->ops->host_memory;
+    const int64_t regrouping = band->cell_count > 1 ? band->row_bytes + band->cells_bytes : 0;
+    const bool mirrored = band->is_selected || !t->runtime->device->ops->host_memory;
     return regrouping + (mirrored ? band->member_count * band->widest_cell : 0);
 }
 
@@ -37,6 +36,8 @@ static void measure_band(const sp_file_band *band, void *context)
 {
     sp_transfer *t = context;
     t->staging_bytes = SP_MAX(t->staging_bytes, longest_run(t, band) * staging_per_row(t, band));
+    if (band->is_selected && t->bands.contents->selection->changes_only)
+        t->piece.bytes = SP_MAX(t->piece.bytes, PIECE_BYTES + (size_t)band->widest_cell);
     t->total += band->rows.size * band->row_bytes;
 }
 
@@ -46,15 +47,20 @@ static void access_file(sp_transfer *t, const band_round *round, void *rows)
     const sp_file_band *band = round->band;
     const int64_t first = band->rows.offset + round->rows.offset + round->run.offset;
     if (t->status == SHARDPLAN_OK && round->run.size > 0)
-        t->status = t->access(t->context, band->tensor, (sp_range){first, round->run.size}, rows,
-                              &t->faults);
+        t->status =
+            t->access(t->context, band, (sp_range){first, round->run.size}, rows, &t->faults);
 }
 
 static char *gather_cell(const sp_transfer *t, const band_round *round, const sp_band_cell *cell)
 {
     const sp_part part = t->bands.contents->tensors[round->band->tensor].part;
-    const uint32_t *slots = sp_slots_by_key(cell->store) + round->rows.offset;
     const size_t count = (size_t)round->rows.size;
+    if (cell->selected->rows) {
+        sp_move_rows(t->runtime->queue, t->piece, cell->data, (size_t)cell->bytes,
+                     cell->selected->rows + round->rows.offset, count, round->mirror, false);
+        return round->mirror;
+    }
+    const uint32_t *slots = sp_slots_by_key(cell->store) + round->rows.offset;
     if (part >= SP_IDS)
         sp_store_read_ids(cell->store, t->runtime->queue, part == SP_LAST_STEPS, slots, count,
                           (int64_t *)round->mirror);
@@ -68,7 +74,7 @@ static char *gather_cell(const sp_transfer *t, const band_round *round, const sp
 static char *open_cell(const sp_transfer *t, const band_round *round, const sp_band_cell *cell)
 {
     const sp_device_ops *ops = t->runtime->device->ops;
-    if (cell->store)
+    if (cell->selected)
         return gather_cell(t, round, cell);
     char *rows = cell->data + round->rows.offset * cell->bytes;
     if (ops->host_memory)
@@ -98,10 +104,12 @@ static void regroup(const band_round *round, bool into_whole_rows)
     for (int64_t row = 0; row < round->run.size; row++) {
         for (const sp_band_cell *cell = band->cells; cell < band->cells + band->cell_count;
              cell++) {
-            char *whole = round->whole + row * band->row_bytes + cell->start;
+            char *whole = round->whole + row * band->row_bytes;
             char *piece = piece_of(round, cell) + row * cell->bytes;
-            memcpy(into_whole_rows ? whole : piece, into_whole_rows ? piece : whole,
-                   (size_t)cell->bytes);
+            if (into_whole_rows)
+                sp_join_row(band->dtype, whole, band->width, cell->columns, piece);
+            else
+                sp_cut_row(band->dtype, whole, band->width, cell->columns, piece);
         }
     }
 }
@@ -147,7 +155,7 @@ static void move_round(sp_transfer *t, band_round *round)
     }
     round->whole = t->staging;
     round->pieces = round->whole + round->run.size * band->row_bytes;
-    round->mirror = round->pieces + round->run.size * band->row_bytes;
+    round->mirror = round->pieces + round->run.size * band->cells_bytes;
     if (!t->bands.saving) {
         access_file(t, round, round->whole);
         regroup(round, false);
@@ -208,7 +216,11 @@ static shardplan_status allocate_staging(sp_transfer *t)
         return status;
     t->is_charged = true;
     t->staging = SP_NEW(char, t->staging_bytes);
-    return t->staging ? SHARDPLAN_OK : sp_out_of_memory(&t->faults, what);
+    if (t->piece.bytes > 0)
+        t->piece.data = t->runtime->device->ops->alloc(t->runtime->device, t->piece.bytes);
+    return t->staging && (t->piece.data || t->piece.bytes == 0)
+               ? SHARDPLAN_OK
+               : sp_out_of_memory(&t->faults, what);
 }
 
 shardplan_status sp_transfer_create(sp_transfer *t, shardplan_runtime *runtime,
@@ -234,7 +246,8 @@ shardplan_status sp_transfer_run(sp_transfer *t, sp_row_access *access, void *co
     t->access = access;
     t->context = context;
     ops->begin(t->runtime->queue, NULL);
-    for (size_t s = 0; t->bands.saving && s < t->runtime->store_count; s++)
+    const bool saves_all = t->bands.saving && !t->bands.contents->selection->changes_only;
+    for (size_t s = 0; saves_all && s < t->runtime->store_count; s++)
         sp_order_by_key(&t->runtime->stores[s], t->runtime->queue);
     sp_visit_bands(&t->bands, move_band, t);
     const shardplan_status ended = ops->end(t->runtime->queue, &t->faults);
@@ -246,6 +259,8 @@ void sp_transfer_destroy(sp_transfer *t)
 {
     if (t->is_charged)
         sp_budget_refund(&t->runtime->budget, t->staging_bytes);
+    if (t->piece.data)
+        t->runtime->device->ops->free(t->runtime->device, t->piece.data, t->piece.bytes);
     sp_bands_destroy(&t->bands);
     free(t->staging);
     free(t->cell_spans);

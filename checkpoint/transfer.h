@@ -6,10 +6,10 @@
 #include "checkpoint/band.h"
 #include "exchange/comm.h"
 
-/* Reads or writes rows of one of the contents' tensors, in host memory and in the tensor's type.
+/* Reads or writes rows of a band's tensor, in host memory and in the tensor's type.
  * Each row is written once, and read once for each copy of it. */
-typedef shardplan_status sp_row_access(void *context, size_t tensor, sp_range rows, void *data,
-                                       shardplan_error **error);
+typedef shardplan_status sp_row_access(void *context, const sp_file_band *band, sp_range rows,
+                                       void *data, shardplan_error **error);
 
 typedef struct {
     shardplan_runtime *runtime;
@@ -20,6 +20,7 @@ typedef struct {
     int64_t staging_bytes;
     bool is_charged;
     char *staging;
+    sp_buffer piece;                 /* on the device, where changed rows are packed */
     sp_span *cell_spans, *run_spans; /* [world_size], empty between exchanges */
     int64_t done, total;
     shardplan_status status;

@@ -5,6 +5,7 @@
 #ifndef SP_EMBEDDING_CONTEXT_H
 #define SP_EMBEDDING_CONTEXT_H
 
+#include "embedding/bags.h"
 #include "exchange/all_to_all.h"
 #include "runtime/layout.h"
 #include "runtime/optimizer.h"
@@ -107,9 +108,7 @@ static inline sp_all_to_all sp_reversed(const sp_all_to_all *buffer)
     return (sp_all_to_all){.outgoing = buffer->incoming, .incoming = buffer->outgoing};
 }
 
-#define SP_FEATURE_FAULT(step, feature, error, format, ...)                                        \
-    sp_add_fault(error, SHARDPLAN_INVALID, "feature \"%s\" on rank %d: " format,                   \
-                 (step)->plan->feature_names[feature], (step)->rank, __VA_ARGS__)
+#define SP_CALLER(step) (&(sp_caller){(step)->plan, (step)->rank, (step)->queue})
 
 /* Both add a fault where the caller's arrays will not do. */
 bool sp_has_every_feature(const sp_context *step, const char *what, const void *features,

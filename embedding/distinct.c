@@ -28,8 +28,8 @@ static void lay_out_feature(sp_distinct *distinct, size_t i)
     const bool trains = step->training && sp_table_trains(table);
     sp_cell cell = {.rows = sp_routed_job(distinct->outputs->inputs, f)->checked.count,
                     .width = (uint32_t)table->columns,
-                    .dtype = table->dtype,
-                    .row_bytes = (uint32_t)sp_row_bytes(table->dtype, table->columns)};
+                    .dtype = sp_value_dtype(table->dtype)};
+    cell.row_bytes = (uint32_t)sp_row_bytes(cell.dtype, table->columns);
     cell.weights = SP_TAKE(&step->scratch, char, ((size_t)cell.rows * cell.row_bytes));
     if (table->pooling == SHARDPLAN_POOL_MEAN)
         job->scales = SP_TAKE(&step->scratch, float, job->bags);

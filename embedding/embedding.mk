@@ -1,6 +1,6 @@
 libruntime_la_SOURCES += \
 	embedding/admission.c embedding/admission.h embedding/distinct.c embedding/distinct.h \
-	embedding/slots.c embedding/slots.h \
+	embedding/bags.c embedding/bags.h embedding/slots.c embedding/slots.h \
 	embedding/backward.c embedding/context.c embedding/context.h embedding/forward.c \
 	embedding/inputs.c embedding/inputs.h embedding/kept.c embedding/kept.h \
 	embedding/kept_update.c embedding/lists.c embedding/lists.h \

@@ -42,47 +42,28 @@ static void check_input_memory(const sp_context *step, size_t f, const sp_featur
         sp_check_memory(step, f, "array of lengths", job->bounds, &known->bounds, error);
 }
 
-static void check_input(const sp_context *step, size_t f, const shardplan_input *input,
-                        shardplan_error **error)
+static void check_no_wait(const sp_context *step, size_t f, const shardplan_input *input,
+                          shardplan_error **error)
 {
-    const int64_t bags = input->bags;
     const sp_feature_layout *feature = &step->layout->features[f];
     const sp_table *table = feature->table->table;
-    const shardplan_pooling pooling = table->pooling;
-    const int64_t fixed_ids = sp_multiply(SP_MAX(bags, 0), SP_MAX(input->bag_length, 1));
-    if (bags < 0 || bags >= SP_MAX_IDS)
-        SP_FEATURE_FAULT(step, f, error, "it has %" PRId64 " bags; allowed: 0 to %d", bags,
-                         SP_MAX_IDS - 1);
-    else if ((unsigned)input->id_type > SHARDPLAN_INT32 ||
-             (unsigned)input->offset_type > SHARDPLAN_INT32)
-        SP_FEATURE_FAULT(
-            step, f, error,
-            "id_type is %d and offset_type %d; allowed: SHARDPLAN_INT64, SHARDPLAN_INT32",
-            (int)input->id_type, (int)input->offset_type);
-    else if (input->id_count < 0 || (input->id_count > 0 && !input->ids))
-        SP_FEATURE_FAULT(step, f, error, "id_count is %" PRId64 "; allowed: 0%s", input->id_count,
-                         input->ids ? " or more" : ", as ids is NULL");
-    else if ((input->offsets != NULL) + (input->lengths != NULL) + (input->bag_length != 0) > 1)
-        SP_FEATURE_FAULT(step, f, error, "%s", "give only one of offsets, lengths and bag_length");
-    else if (input->bag_length < 0)
-        SP_FEATURE_FAULT(step, f, error, "bag_length is %" PRId64 "; allowed: 1 or more",
-                         input->bag_length);
-    else if (!input->offsets && !input->lengths && fixed_ids > SP_MIN(input->id_count, SP_MAX_IDS))
-        SP_FEATURE_FAULT(step, f, error,
-                         "without offsets or lengths its %" PRId64 " bags take %" PRId64
-                         " ids; allowed: id_count, which is %" PRId64 ", and at most %d",
-                         bags, fixed_ids, input->id_count, SP_MAX_IDS);
-    else if (input->weights && pooling != SHARDPLAN_POOL_SUM)
-        SP_FEATURE_FAULT(step, f, error, "it has weights, but its pooling is %s; allowed: sum",
-                         shardplan_pooling_name(pooling));
-    else if (step->no_wait && (input->offsets || input->lengths))
+    if (input->offsets || input->lengths)
         SP_FEATURE_FAULT(step, f, error, "it has %s; allowed with no_wait: bag_length",
                          input->offsets ? "offsets" : "lengths");
-    else if (step->no_wait && !input->absent && (feature->bucketized || sp_is_dynamic(table)))
+    else if (!input->absent && (feature->bucketized || sp_is_dynamic(table)))
         SP_FEATURE_FAULT(step, f, error, "no_wait cannot route it, as table \"%s\" %s", table->name,
                          sp_is_dynamic(table) ? "is dynamic"
                                               : "sorts its ids by owner; allowed: "
                                                 "uncut rows, and no id_profile");
+}
+
+/* As yet for the spare list behind all others, which goes nowhere. */
+static sp_feature_job job_of(const sp_layout *layout, const sp_table *table,
+                             const shardplan_input *input)
+{
+    sp_feature_job job = sp_job_of(table, input);
+    job.first_band = (uint32_t)layout->lists;
+    return job;
 }
 
 static void aim_at_owners(sp_feature_job *job, const sp_feature_layout *feature)
@@ -90,49 +71,6 @@ static void aim_at_owners(sp_feature_job *job, const sp_feature_layout *feature)
     job->cuts = feature->bucketized ? feature->table->device_row_cuts : NULL;
     job->bands = feature->lists;
     job->first_band = feature->first_list;
-}
-
-/* As yet for the spare list behind all others, which goes nowhere. */
-static sp_feature_job job_of(const sp_layout *layout, const sp_table *table,
-                             const shardplan_input *input)
-{
-    const bool has_raw_ids = table->ids != SHARDPLAN_IDS_ROWS;
-    sp_bag_form form = input->offsets ? SP_BY_OFFSETS : SP_BY_LENGTHS;
-    if (!input->offsets && !input->lengths)
-        form = SP_BY_FIXED_LENGTH;
-    return (sp_feature_job){.ids = input->ids,
-                            .bounds = input->offsets ? input->offsets : input->lengths,
-                            .weights = input->weights,
-                            .capacity = input->id_count,
-                            .bag_length = SP_MAX(input->bag_length, 1),
-                            .bags = (uint32_t)input->bags,
-                            .form = form,
-                            .wide_ids = input->id_type == SHARDPLAN_INT64,
-                            .wide_bounds = input->offset_type == SHARDPLAN_INT64,
-                            .rows = table->rows,
-                            .padding = has_raw_ids && table->has_padding ? table->rows
-                                                                         : sp_padding_row(table),
-                            .padding_id = table->padding_id,
-                            .has_raw_ids = has_raw_ids,
-                            .unpooled = table->pooling == SHARDPLAN_POOL_NONE,
-                            .bands = 1,
-                            .first_band = (uint32_t)layout->lists};
-}
-
-static bool read_input(const shardplan_inputs *theirs, size_t f, shardplan_input *out,
-                       shardplan_error **error)
-{
-    if (sp_read_element(out, sizeof *out, (const char *)theirs->features + f * theirs->element_size,
-                        theirs->element_size, "shardplan_inputs.element_size",
-                        error) != SHARDPLAN_OK)
-        return false;
-    if (out->absent) {
-        *out = (shardplan_input){.absent = true};
-    } else if (!out->has_bags && out->bags == 0) {
-        out->bags = theirs->bags;
-        out->first_bag = theirs->first_bag;
-    }
-    return true;
 }
 
 static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shardplan_error **error)
@@ -143,9 +81,11 @@ static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shard
     known_memory known = {0};
     for (size_t f = 0; f < theirs->count && !*error; f++) {
         shardplan_input input;
-        if (!read_input(theirs, f, &input, error))
+        if (!sp_read_input(theirs, f, &input, error))
             return;
-        check_input(step, f, &input, error);
+        sp_check_input(SP_CALLER(step), f, &input, error);
+        if (step->no_wait && !*error)
+            check_no_wait(step, f, &input, error);
         inputs->is_absent[f] = input.absent;
         const sp_feature_layout *feature = &step->layout->features[f];
         inputs->features[f] = job_of(step->layout, feature->table->table, &input);
@@ -154,70 +94,6 @@ static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shard
         if (!*error)
             check_input_memory(step, f, &inputs->features[f], &known, error);
     }
-}
-
-/* The bag that holds ids[place]. The bounds are valid, but may lie on a device. */
-static int64_t bag_of(const sp_context *step, const sp_feature_job *job, int64_t place)
-{
-    if (job->form == SP_BY_FIXED_LENGTH)
-        return place / job->bag_length;
-    union {
-        int64_t wide[256];
-        int32_t narrow[256];
-    } piece = {{0}};
-    const size_t bytes = job->wide_bounds ? 8 : 4, length = SP_COUNT(piece.wide);
-    const char *ends = (const char *)job->bounds + (job->form == SP_BY_OFFSETS ? bytes : 0);
-    int64_t end = 0;
-    for (uint32_t bag = 0; bag < job->bags; bag++) {
-        if (bag % length == 0)
-            step->ops->download(step->queue, &piece, ends + bag * bytes,
-                                SP_MIN(length, job->bags - bag) * bytes);
-        const int64_t bound =
-            job->wide_bounds ? piece.wide[bag % length] : piece.narrow[bag % length];
-        end = job->form == SP_BY_OFFSETS ? bound : end + bound;
-        if (place < end)
-            return bag;
-    }
-    return job->bags;
-}
-
-static void report_fault(sp_inputs *inputs, size_t f, const shardplan_inputs *theirs,
-                         shardplan_error **error)
-{
-    sp_context *step = inputs->step;
-    const sp_feature_job *job = &inputs->features[f];
-    const sp_checked_ids *checked = &job->checked;
-    shardplan_input input;
-    if (checked->fault == SP_INPUT_OK || !read_input(theirs, f, &input, error))
-        return;
-    const int64_t first_bag = input.first_bag;
-    if (checked->fault == SP_BAD_OFFSET)
-        SP_FEATURE_FAULT(step, f, error,
-                         "offsets[%" PRId64 "] is %" PRId64
-                         "; offsets may not fall, and stay within "
-                         "the ids: 0 to %" PRId64,
-                         first_bag + checked->place, checked->value, job->capacity);
-    else if (checked->fault == SP_BAD_LENGTH)
-        SP_FEATURE_FAULT(step, f, error,
-                         "lengths[%" PRId64 "] is %" PRId64
-                         "; lengths are 0 or more, and add up to "
-                         "at most the %" PRId64 " ids",
-                         first_bag + checked->place, checked->value, job->capacity);
-    else if (checked->fault == SP_TOO_MANY_IDS)
-        SP_FEATURE_FAULT(step, f, error,
-                         "its bags hold %" PRId64 " ids; allowed: up to %d in a step",
-                         checked->value, SP_MAX_IDS);
-    else
-        SP_FEATURE_FAULT(step, f, error,
-                         "ids[%" PRId64 "], in bag %" PRId64 ", is %" PRId64
-                         "; allowed in table \"%s\": 0 to %" PRId64 "%s",
-                         input.first_id + checked->place,
-                         first_bag + bag_of(step, job, checked->place), checked->value,
-                         step->layout->features[f].table->table->name, job->rows - 1,
-                         checked->value < 0 && checked->value + job->rows == job->padding
-                             ? "; a negative padding_idx counts from the end, so that -1 names the "
-                               "last row: pad with that row's own number"
-                             : "");
 }
 
 /* Gives the bytes of the own lists, which follow the offsets. */
@@ -367,7 +243,7 @@ static void check_and_wait(sp_inputs *inputs, const shardplan_inputs *batch,
             check_now(inputs, inputs->features, batch->count, inputs->band_counts[0], error))
             return;
         for (size_t f = 0; f < batch->count && !*error; f++)
-            report_fault(inputs, f, batch, error);
+            sp_report_bad_bags(SP_CALLER(inputs->step), f, &inputs->features[f], batch, f, error);
     } while (!*error && widen_rooms(inputs));
 }
 

@@ -28,25 +28,11 @@ static void check_matrix(const sp_outputs *outputs, size_t f, bool backward,
     const sp_context *step = outputs->inputs->step;
     const shardplan_matrix *matrix = &outputs->matrices[f];
     const sp_feature_job *job = &outputs->inputs->features[f];
-    const int64_t width = step->layout->features[f].table->table->columns;
     const char *what = backward ? "gradient" : "output";
-    if (!matrix->data && sp_output_rows(job) > 0 &&
-        (!backward || trains(step, f) || matrix->weights_grad))
-        SP_FEATURE_FAULT(step, f, error, "its %s is NULL; every feature needs one%s", what,
-                         backward ? ", unless its table is frozen and it has no weights_grad" : "");
-    else if ((unsigned)matrix->dtype > SHARDPLAN_BF16)
-        SP_FEATURE_FAULT(
-            step, f, error,
-            "its %s has dtype %d; allowed: SHARDPLAN_FP32, SHARDPLAN_FP16, SHARDPLAN_BF16", what,
-            (int)matrix->dtype);
-    else if (matrix->row_stride < width)
-        SP_FEATURE_FAULT(step, f, error,
-                         "its %s has row_stride %" PRId64 "; allowed: 0, or %" PRId64 " or more",
-                         what, matrix->row_stride, width);
-    else if (sp_multiply(sp_output_rows(job), matrix->row_stride) > PTRDIFF_MAX / 8)
-        SP_FEATURE_FAULT(step, f, error, "its %s has row_stride %" PRId64 ", which no memory holds",
-                         what, matrix->row_stride);
-    else if (backward && matrix->weights_grad && !job->weights && job->checked.count > 0)
+    sp_check_matrix(SP_CALLER(step), f, matrix, sp_output_rows(job), backward, error);
+    if (*error)
+        return;
+    if (backward && matrix->weights_grad && !job->weights && job->checked.count > 0)
         SP_FEATURE_FAULT(step, f, error, "%s", "weights_grad is set, but its input had no weights");
     else if (sp_output_rows(job) > 0)
         sp_check_memory(step, f, what, matrix->data, &known[0], error);
@@ -62,24 +48,16 @@ static void check_overlaps(const sp_outputs *outputs, bool backward, shardplan_e
     for (size_t f = 0; f < step->plan->feature_count; f++) {
         const shardplan_matrix *matrix = &outputs->matrices[f];
         const sp_feature_job *job = &outputs->inputs->features[f];
-        const size_t width = (size_t)step->layout->features[f].table->table->columns;
         const size_t id_bytes = job->checked.count * sizeof(float);
-        const size_t value_bytes = sp_float_bytes(matrix->dtype);
         if (!backward && sp_output_rows(job) > 0)
-            outputs->extents[count++] =
-                (sp_extent){(uintptr_t)matrix->data, width * value_bytes,
-                            (size_t)matrix->row_stride * value_bytes, sp_output_rows(job), f};
+            outputs->extents[count++] = sp_extent_of(matrix, step->layout->features[f].table->table,
+                                                     sp_output_rows(job), f);
         else if (backward && matrix->weights_grad && id_bytes > 0)
             outputs->extents[count++] = (sp_extent){
                 (uintptr_t)(matrix->weights_grad + job->checked.first), id_bytes, id_bytes, 1, f};
     }
     if (sp_find_overlap(outputs->extents, count, pair))
-        SP_FEATURE_FAULT(step, pair[1], error, "its %s overlaps that of feature \"%s\"; %s",
-                         backward ? "weights_grad" : "output", step->plan->feature_names[pair[0]],
-                         backward
-                             ? "give each its own"
-                             : "features that lie side by side need the whole matrix's width as "
-                               "their row_stride");
+        sp_report_overlap(SP_CALLER(step), pair, backward, error);
 }
 
 void sp_read_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool backward,
@@ -95,16 +73,13 @@ void sp_read_outputs(sp_outputs *outputs, const shardplan_matrices *theirs, bool
     outputs->types = 0;
     for (size_t f = 0; f < all.count && !*error; f++) {
         shardplan_matrix *matrix = &outputs->matrices[f];
-        if (sp_read_element(matrix, sizeof *matrix,
-                            (const char *)all.features + f * all.element_size, all.element_size,
-                            "shardplan_matrices.element_size", error))
+        const sp_table *table = step->layout->features[f].table->table;
+        if (sp_read_matrix(&all, f, table, matrix, error))
             return;
         if (outputs->inputs->is_absent[f])
-            *matrix = (shardplan_matrix){0};
+            *matrix = (shardplan_matrix){.row_stride = table->columns};
         if (matrix->dtype != SHARDPLAN_FP32 && (!backward || trains(step, f)))
             outputs->types = sp_random_at(outputs->types + matrix->dtype, f) | 1;
-        if (matrix->row_stride == 0)
-            matrix->row_stride = step->layout->features[f].table->table->columns;
         check_matrix(outputs, f, backward, known, error);
     }
     if (!*error)

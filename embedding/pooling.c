@@ -85,7 +85,7 @@ static shardplan_dtype wire_type(const strip *s, const sp_list_header *list)
     if (list->is_whole && callers != SHARDPLAN_FP32 && !(s->is_max && s->table->bands > 1))
         return callers;
     const bool are_stored_values = s->is_max || (!list->has_offsets && !list->has_weights);
-    return are_stored_values ? table->dtype : SHARDPLAN_FP32;
+    return are_stored_values ? sp_value_dtype(table->dtype) : SHARDPLAN_FP32;
 }
 
 static bool travels(const strip *s, const sp_list_header *list)

@@ -121,6 +121,8 @@ shardplan_status sp_run_row_updates(const sp_row_updates *updates, sp_stage stag
         return status;
     if (step->layout->has_stores)
         follow_stores(updates);
+    for (size_t j = 0; j < updates->count; j++) /* a save may have come since the layout */
+        updates->jobs[j].cell.changed = updates->cells[j]->changed;
     ops->update_rows(step->queue, updates->jobs, updates->count, updates->lookups,
                      updates->lookup_count, false);
     if (sums->count > 0) {

@@ -97,9 +97,9 @@ struct sp_device_ops {
     void (*vacate)(sp_queue *queue, const sp_map *map, uint32_t *slots, uint32_t count);
     /* sp_split_into() each of the map's buckets from `first` on. */
     void (*split)(sp_queue *queue, const sp_map *map, uint32_t first);
-    /* Packs the named rows of an array. `row_bytes` is even. */
-    void (*gather_rows)(sp_queue *queue, void *to, const void *from, size_t row_bytes,
-                        const uint32_t *rows, uint32_t count);
+    /* Packs the named rows of an array; or `unpacks` them, where none is named twice. */
+    void (*pack_rows)(sp_queue *queue, void *packed, void *array, size_t row_bytes,
+                      const uint32_t *rows, uint32_t count, bool unpacks);
 
     /* Writes every bag's row of the matrix. */
     size_t (*pool_workspace)(const sp_lookup *lookups, size_t count);

@@ -4,6 +4,7 @@
 #ifndef SP_KERNELS_JOBS_H
 #define SP_KERNELS_JOBS_H
 
+#include "base/quantize.h"
 #include "base/random.h"
 #include "kernels/map.h"
 
@@ -27,6 +28,7 @@ typedef struct {
     uint32_t rows, width;
     shardplan_dtype dtype;
     uint32_t row_bytes;
+    uint32_t *changed; /* NULL; or a bit for each row, which a kernel that changes it sets */
 } sp_cell;
 
 /* Checked bags of ids. */
@@ -82,11 +84,32 @@ typedef struct {
     /* Each NULL, or [cell.rows]: which rows to fill, and what stands for each one's number. */
     const uint32_t *rows;
     const uint64_t *keys;
+    uint32_t row_width; /* a quantized row is scaled by all its columns */
 } sp_fill;
 
 SP_SHARED_INLINE uint64_t sp_fill_key(const sp_fill *job, uint64_t index)
 {
     return sp_random_at(job->key, job->keys ? job->keys[index] : (uint64_t)job->first_row + index);
+}
+
+SP_SHARED_INLINE void sp_fill_quantized(const sp_fill *job, uint64_t index)
+{
+    const sp_cell cell = job->cell;
+    const uint64_t row = job->rows ? job->rows[index] : index, key = sp_fill_key(job, index);
+    const float low = row == job->padding ? 0 : job->low;
+    const float span = row == job->padding ? 0 : job->span;
+    float least = sp_initial_weight(key, 0, low, span), greatest = least;
+    for (uint32_t column = 1; span != 0 && column < job->row_width; column++) {
+        const float value = sp_initial_weight(key, column, low, span);
+        least = SP_MIN(value, least);
+        greatest = SP_MAX(value, greatest);
+    }
+    char *out = (char *)cell.weights + row * cell.row_bytes;
+    const sp_quantizer quantizer = sp_start_row(out, cell.dtype, cell.width, least, greatest);
+    for (uint32_t c = 0; c < cell.width; c++)
+        sp_put_whole(out, cell.dtype, c,
+                     sp_quantize(quantizer, sp_initial_weight(key, (uint64_t)job->first_column + c,
+                                                              low, span)));
 }
 
 /* ---- Route: check_ids, then bucketize ---- */
@@ -273,8 +296,8 @@ typedef enum {
     SP_RENORM
 } sp_row_action;
 
-/* Acts once on each row that lookups[first_lookup] onward name. They all have this cell. Sums must
- * not depend on timing or on the number of threads. */
+/* Acts once on each row that lookups[first_lookup] onward name. They all have this cell, which is
+ * not quantized. Sums must not depend on timing or on the number of threads. */
 typedef struct {
     sp_cell cell;
     sp_row_action action;

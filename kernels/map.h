@@ -21,7 +21,8 @@ typedef struct {
     sp_entry *entries; /* [slots] */
     uint32_t *heads;   /* [buckets] */
     uint32_t slots, buckets;
-    uint32_t mask; /* the least 2^n - 1 that covers the buckets */
+    uint32_t mask;     /* the least 2^n - 1 that covers the buckets */
+    uint32_t *changed; /* NULL; or a bit for each slot, set as it gets a row or another stamp */
 } sp_map;
 
 /* By the key's low bits, as its high ones have chosen the band. */

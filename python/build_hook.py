@@ -30,6 +30,7 @@ HEADERS = [
     "runtime",
     "writer",
     "checkpoint",
+    "serve",
 ]
 # What a plain Linux may lack. Open MPI, CUDA and OpenBLAS are loaded only where they are used.
 CARRIED = re.compile(r"^\s*(lib(?:jansson|g?omp)\.so\S*) => (/\S+)", re.MULTILINE)

@@ -3,7 +3,7 @@ TESTS += tests/python/test_torch.py
 EXTRA_DIST += \
 	docs/python.md examples/torch_train.py pyproject.toml python/build_hook.py python/shardplan/__init__.py \
 	python/shardplan/_commands.py python/shardplan/_library.py python/shardplan/_plan.py \
-	python/shardplan/_profiler.py \
+	python/shardplan/_model.py python/shardplan/_profiler.py \
 	python/shardplan/py.typed python/shardplan/torch/__init__.py python/shardplan/torch/_batch.py \
 	python/shardplan/torch/_draft.py python/shardplan/torch/_gradients.py \
 	python/shardplan/torch/_lookup.py python/shardplan/torch/_memory.py \

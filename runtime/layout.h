@@ -82,6 +82,14 @@ static inline const sp_owner *sp_owner_of(const sp_table_layout *table, uint32_t
     return &table->owners[(size_t)column * table->bands + band];
 }
 
+static inline uint32_t sp_band_with(const sp_table_layout *table, int64_t row)
+{
+    uint32_t low = 0;
+    for (uint32_t span = table->bands; span > 1; span -= span / 2)
+        low += table->row_cuts[low + span / 2] <= row ? span / 2 : 0;
+    return low;
+}
+
 /* One of the ranks that hold a band, alike on all. */
 static inline int sp_speaker_of(const sp_table_layout *table, uint32_t band)
 {

@@ -2,6 +2,7 @@
 
 #include "base/half.h"
 #include "base/random.h"
+#include "runtime/tracking.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -123,6 +124,7 @@ shardplan_status shardplan_runtime_set_step_count(shardplan_runtime *runtime, si
         return sp_fail(error, SHARDPLAN_INVALID, SP_KEPT_OF_DYNAMIC,
                        runtime->plan->tables[table].name);
     sp_set_steps(runtime, table, count);
+    sp_stop_tracking(runtime, table);
     return SHARDPLAN_OK;
 }
 

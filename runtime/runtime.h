@@ -13,10 +13,26 @@ typedef struct {
     void *weights;
     float *state[SP_MAX_STATES]; /* each sp_state_width() wide, or NULL */
     float *gradient;             /* of a layer, once one has been kept */
+    uint32_t *changed;           /* a bit for each row, where a table of fixed rows can change */
     /* Of a dynamic table: where its rows lie, and the memory under the weights and state. */
     struct sp_store *store;
     sp_buffer arrays[1 + SP_MAX_STATES];
 } sp_stored_shard;
+
+/* Hashes that stand for a table in a file. */
+typedef struct {
+    uint64_t weights, state;
+} sp_version;
+
+enum { SP_FRESH_STATE, SP_UNSAVED_STATE }; /* the states that no file has */
+
+/* A table as it was last loaded or saved; {0} if it never was. */
+typedef struct {
+    sp_version version;
+    sp_version alias; /* {0}, or the same rows as they were saved before, in a file of changes */
+    bool is_derived;  /* the version is not of its own bytes, but of floats that were quantized */
+    uint64_t changed_at;
+} sp_base;
 
 /* What changes of a parameter, beside its shards. */
 typedef struct {
@@ -26,6 +42,7 @@ typedef struct {
     uint64_t changed_at; /* the runtime's clock at its last update or load */
     uint32_t epoch;      /* counts those, and the drops of its kept gradients */
     bool is_kept;        /* a gradient of it awaits the update */
+    sp_base base;
 } sp_parameter_state;
 
 struct shardplan_runtime {
@@ -62,6 +79,11 @@ struct shardplan_runtime {
     int handles;                /* steps and meshes, which keep it in memory */
     bool is_destroyed;
 };
+
+static inline bool sp_has_base(const shardplan_runtime *runtime, size_t parameter)
+{
+    return runtime->states[parameter].base.version.weights != 0;
+}
 
 /* Keeps a queue known to the runtime while it is open. */
 typedef struct sp_queue_link {

@@ -79,6 +79,9 @@ static size_t place_shards(shardplan_runtime *runtime, void *memory)
         shard->weights = SP_TAKE(&arena, char, shard_bytes(runtime, shard, rows).weights);
         for (int s = 0; s < SP_MAX_STATES && state_width(runtime, shard, s) > 0; s++)
             shard->state[s] = SP_TAKE(&arena, float, rows *state_width(runtime, shard, s));
+        if (rows > 0 && shard->parameter < runtime->plan->table_count &&
+            sp_can_change(&runtime->plan->tables[shard->parameter]))
+            shard->changed = SP_TAKE(&arena, uint32_t, sp_mark_bytes(rows) / 4);
     }
     return arena.used;
 }
@@ -119,6 +122,8 @@ sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *s
                     .row_bytes = (uint32_t)row_bytes};
     for (int s = 0; s < SP_MAX_STATES && shard->state[s]; s++)
         cell.state[s] = shard->state[s] + first * state_width(runtime, shard, s);
+    if (shard->changed && sp_has_base(runtime, shard->parameter))
+        cell.changed = shard->changed + first / 32;
     return cell;
 }
 
@@ -130,6 +135,8 @@ static void fill_cell(const shardplan_runtime *runtime, sp_queue *queue,
     const uint64_t key = sp_hash(runtime->options.seed, parameter->owner, strlen(parameter->owner));
     fill.key = sp_hash(key, parameter->role, strlen(parameter->role));
     fill.first_column = shard->columns.offset;
+    fill.row_width = (uint32_t)parameter->columns;
+    fill.cell.changed = NULL;
     if (how == SP_SEED_WEIGHTS) {
         fill.low = (float)parameter->init_min;
         fill.span = (float)(parameter->init_max - parameter->init_min);

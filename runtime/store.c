@@ -132,55 +132,99 @@ void sp_store_add(sp_store *store, sp_queue *queue, const uint64_t *keys, uint32
                SP_SEED_WEIGHTS);
 }
 
-void sp_store_drop_victims(sp_store *store, sp_queue *queue)
+static void note_lost_keys(sp_store *store, sp_queue *queue, const uint32_t *slots, uint32_t count)
+{
+    sp_entry *entries = store->host_piece;
+    sp_store_read(store, queue, store->map.entries, sizeof *entries, slots, count, entries);
+    for (uint32_t i = 0; i < count && store->lost_count < store->capacity; i++) {
+        if (entries[i].birth - store->base_births - 1 >= store->births - store->base_births)
+            store->lost_keys[store->lost_count++] = entries[i].key;
+    }
+}
+
+static void vacate_victims(sp_store *store, sp_queue *queue)
 {
     const uint32_t most = sp_piece_rows(store->capacity);
     store->losses += store->victim_count > 0;
     store->held -= store->victim_count;
-    store->dropped += store->victim_count;
     while (store->victim_count > 0) {
         const uint32_t count = SP_MIN(most, store->victim_count);
-        ops_of(store)->upload(queue, store->piece.data, store->vacant + store->vacant_count,
-                              count * sizeof(uint32_t));
+        const uint32_t *slots = store->vacant + store->vacant_count;
+        if (store->map.changed)
+            note_lost_keys(store, queue, slots, count);
+        ops_of(store)->upload(queue, store->piece.data, slots, count * sizeof *slots);
         ops_of(store)->vacate(queue, &store->map, store->piece.data, count);
         store->vacant_count += count;
         store->victim_count -= count;
     }
 }
 
-/* The first key whose slot is not `first` plus its index; with a `first` of 0, not 0. */
-static uint32_t first_misplaced(sp_store *store, sp_queue *queue, const sp_insert *job,
-                                uint32_t first)
+void sp_store_drop_victims(sp_store *store, sp_queue *queue)
+{
+    store->dropped += store->victim_count;
+    vacate_victims(store, queue);
+}
+
+/* Where a piece of keys goes on the device, behind their slots. */
+static uint64_t *upload_keys(sp_store *store, sp_queue *queue, const uint64_t *keys, uint32_t count)
+{
+    uint64_t *on_device = (uint64_t *)store->piece.data + sp_piece_rows(store->capacity) / 2;
+    ops_of(store)->upload(queue, on_device, keys, count * sizeof *keys);
+    return on_device;
+}
+
+/* Their slots lie in the host's piece, behind those of an insertion. */
+static const uint32_t *find_slots(sp_store *store, sp_queue *queue, const uint64_t *keys,
+                                  uint32_t count)
 {
     const sp_find find = {
-        .map = store->map, .keys = job->keys, .slots = store->piece.data, .count = job->count};
-    uint32_t *slots = store->host_piece, i = 0;
+        .map = store->map, .keys = keys, .slots = store->piece.data, .count = count};
+    uint32_t *slots = (uint32_t *)store->host_piece + count;
+    memset(slots, 0, count * sizeof *slots); /* for a device that has failed */
     ops_of(store)->find(queue, &find, 1);
-    ops_of(store)->download(queue, slots, find.slots, job->count * sizeof *slots);
-    while (i < job->count && slots[i] == (first ? first + i : 0))
-        i++;
-    return i;
+    ops_of(store)->download(queue, slots, find.slots, count * sizeof *slots);
+    return slots;
+}
+
+void sp_store_remove(sp_store *store, sp_queue *queue, const uint64_t *keys, uint32_t count)
+{
+    const uint32_t most = sp_piece_rows(store->capacity);
+    for (uint32_t done = 0; done < count; done += most) {
+        const uint32_t run = SP_MIN(most, count - done);
+        const uint32_t *slots =
+            find_slots(store, queue, upload_keys(store, queue, keys + done, run), run);
+        for (uint32_t i = 0; i < run; i++) {
+            if (slots[i] != 0)
+                store->vacant[store->vacant_count + store->victim_count++] = slots[i];
+        }
+        vacate_victims(store, queue);
+    }
+    store->oldest.first = store->oldest.count = 0;
 }
 
 uint32_t sp_store_restore(sp_store *store, sp_queue *queue, const uint64_t *keys,
-                          const int64_t *stamps, uint32_t count)
+                          const int64_t *stamps, uint32_t count, int64_t *slots)
 {
-    const uint32_t most = sp_piece_rows(store->capacity);
-    uint64_t *on_device = (uint64_t *)store->piece.data + most / 2;
+    const uint32_t most = sp_piece_rows(store->capacity), *given = store->host_piece;
     for (uint32_t done = 0; done < count; done += most) {
-        const sp_insert job = {.keys = on_device,
-                               .stamps = (int64_t *)on_device + most,
-                               .count = SP_MIN(most, count - done)};
-        const uint32_t first = store->map.slots;
-        ops_of(store)->upload(queue, on_device, keys + done, job.count * sizeof *keys);
-        ops_of(store)->upload(queue, on_device + most, stamps + done, job.count * sizeof *stamps);
-        uint32_t repeated = first_misplaced(store, queue, &job, 0);
-        if (repeated == job.count) {
-            insert(store, queue, job, SP_KEEP_WEIGHTS);
-            repeated = first_misplaced(store, queue, &job, first);
+        const uint32_t run = SP_MIN(most, count - done);
+        uint64_t *on_device = upload_keys(store, queue, keys + done, run);
+        ops_of(store)->upload(queue, on_device + most, stamps + done, run * sizeof *stamps);
+        const uint32_t *found = find_slots(store, queue, on_device, run);
+        for (uint32_t i = 0; i < run; i++) {
+            if (found[i] != 0)
+                return done + i;
         }
-        if (repeated < job.count)
-            return done + repeated;
+        insert(store, queue,
+               (sp_insert){.keys = on_device, .stamps = (int64_t *)on_device + most, .count = run},
+               SP_KEEP_WEIGHTS);
+        found = find_slots(store, queue, on_device, run);
+        for (uint32_t i = 0; i < run; i++) {
+            if (found[i] != given[i])
+                return done + i;
+            if (slots)
+                slots[done + i] = given[i];
+        }
     }
     return count;
 }
@@ -193,7 +237,8 @@ void sp_store_read(sp_store *store, sp_queue *queue, const void *array, size_t r
     for (size_t done = 0; done < count; done += most) {
         const size_t run = SP_MIN(most, count - done);
         ops_of(store)->upload(queue, rows, slots + done, run * sizeof *slots);
-        ops_of(store)->gather_rows(queue, rows + most, array, row_bytes, rows, (uint32_t)run);
+        ops_of(store)->pack_rows(queue, rows + most, (void *)array, row_bytes, rows, (uint32_t)run,
+                                 false);
         ops_of(store)->download(queue, (char *)out + done * row_bytes, rows + most,
                                 run * row_bytes);
     }

@@ -17,10 +17,12 @@ void sp_store_add(sp_store *store, sp_queue *queue, const uint64_t *keys, uint32
 void sp_store_drop_victims(sp_store *store, sp_queue *queue);
 
 void sp_store_clear(sp_store *store, sp_queue *queue);
-/* After that, gives the keys the next slots, with their first state and no weights yet. Gives the
- * index of a key that is repeated, or `count`. */
+/* The next two are for loading, and take host arrays. This drops the rows that the keys have. */
+void sp_store_remove(sp_store *store, sp_queue *queue, const uint64_t *keys, uint32_t count);
+/* Gives the keys slots, with their first state and no weights yet: after a clearing, the next ones.
+ * `slots` may be NULL. Gives the index of a key that is repeated, or `count`. */
 uint32_t sp_store_restore(sp_store *store, sp_queue *queue, const uint64_t *keys,
-                          const int64_t *stamps, uint32_t count);
+                          const int64_t *stamps, uint32_t count, int64_t *slots);
 /* Downloads some rows of the entries, or of a shard's array. */
 void sp_store_read(sp_store *store, sp_queue *queue, const void *array, size_t row_bytes,
                    const uint32_t *slots, size_t count, void *out);

@@ -1,6 +1,7 @@
 #include "runtime/store_memory.h"
 
 #include "base/alloc.h"
+#include "planner/plan/memory.h"
 #include "runtime/shards.h"
 
 #include <stdio.h>
@@ -40,7 +41,7 @@ static bool resize_on_host(void *array, size_t bytes)
     return moved || bytes == 0;
 }
 
-/* The vacant slots are not counted: their array is touched only as far as rows are lacking. */
+/* Vacant slots and lost keys are not counted: they are touched only as far as rows have gone. */
 static void resize_host_arrays(resizing *r, uint32_t capacity, size_t piece_bytes)
 {
     sp_store *store = r->store;
@@ -52,8 +53,21 @@ static void resize_host_arrays(resizing *r, uint32_t capacity, size_t piece_byte
     store->host_bytes += more;
     if (!resize_on_host((void *)&store->oldest.rows, ranked) ||
         !resize_on_host((void *)&store->host_piece, piece_bytes) ||
-        !resize_on_host((void *)&store->vacant, capacity * sizeof *store->vacant))
+        !resize_on_host((void *)&store->vacant, capacity * sizeof *store->vacant) ||
+        !resize_on_host((void *)&store->lost_keys,
+                        sp_table_trains(store->layout->table) ? capacity * sizeof(uint64_t) : 0))
         r->status = sp_out_of_memory(r->error, r->what);
+}
+
+static void resize_marks(resizing *r, uint32_t capacity, uint32_t most)
+{
+    sp_buffer *marks = &r->store->marks;
+    const size_t before = marks->bytes;
+    resize(r, marks, (size_t)sp_mark_bytes(capacity), (size_t)sp_mark_bytes(most));
+    if (marks->bytes > before)
+        r->queue->device->ops->copy(
+            r->queue,
+            &(sp_copy){.to = (char *)marks->data + before, .bytes = marks->bytes - before}, 1);
 }
 
 shardplan_status sp_resize_store(sp_store *store, sp_queue *queue, uint32_t capacity,
@@ -77,6 +91,8 @@ shardplan_status sp_resize_store(sp_store *store, sp_queue *queue, uint32_t capa
     resize(&r, &store->entries, capacity * sizeof(sp_entry), most * sizeof(sp_entry));
     resize(&r, &store->heads, sp_buckets_for(capacity) * sizeof(uint32_t),
            sp_buckets_for(most) * sizeof(uint32_t));
+    if (sp_can_change(table))
+        resize_marks(&r, capacity, most);
     const size_t per_row = sizeof(sp_entry) + sizeof(uint32_t), least = widest + 8;
     const size_t piece = capacity ? SP_MAX(sp_piece_rows(capacity) * per_row, least) : 0;
     resize(&r, &store->piece, piece, SP_MAX(sp_piece_rows(most) * per_row, least));
@@ -88,11 +104,16 @@ shardplan_status sp_resize_store(sp_store *store, sp_queue *queue, uint32_t capa
     return r.status;
 }
 
-void sp_publish_cells(const sp_store *store)
+void sp_publish_cells(sp_store *store)
 {
     const shardplan_runtime *runtime = store->runtime;
     const sp_stored_shard *first = &runtime->shards[runtime->states[store->table].first_shard];
-    SP_EACH_SHARD (shard, store)
-        store->layout->cells[shard - first].cell =
-            sp_shard_cell(runtime, shard, 0, store->map.slots);
+    store->map.changed = sp_has_base(runtime, store->table) ? store->marks.data : NULL;
+    uint32_t *changed = store->map.changed; /* for one shard, or threads would race for its words */
+    SP_EACH_SHARD (shard, store) {
+        sp_cell *cell = &store->layout->cells[shard - first].cell;
+        *cell = sp_shard_cell(runtime, shard, 0, store->map.slots);
+        cell->changed = changed;
+        changed = NULL;
+    }
 }

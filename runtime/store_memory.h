@@ -13,6 +13,6 @@ static inline uint32_t sp_buckets_for(uint32_t slots)
 shardplan_status sp_resize_store(sp_store *store, sp_queue *queue, uint32_t capacity,
                                  shardplan_error **error);
 /* Brings the layout's cells up to date, which steps copy before each kernel. */
-void sp_publish_cells(const sp_store *store);
+void sp_publish_cells(sp_store *store);
 
 #endif

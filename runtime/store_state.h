@@ -38,9 +38,12 @@ typedef struct sp_store {
     uint32_t stamped; /* rows that have it */
     sp_ranking oldest;
     sp_ranked_row last_victim;
-    int64_t first_in_file; /* while it is saved */
+    int64_t incoming; /* rows, while it is loaded */
+    /* Of a table that trains: the base's rows that have been dropped since. */
+    uint64_t *lost_keys; /* [capacity] */
+    uint32_t lost_count, base_births;
 
-    sp_buffer entries, heads;
+    sp_buffer entries, heads, marks;
     /* Rows move between host and device through these. */
     sp_buffer piece;
     void *host_piece;

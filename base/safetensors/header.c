@@ -9,7 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { WIDEST_ELEMENT = 8 };
+/* A cache line, so that a mapped table's rows straddle no more of them than they must. */
+enum { ALIGNMENT = 64 };
 
 static const char what[] = "a tensor file's header";
 
@@ -30,19 +31,18 @@ sp_tensor_entry sp_new_tensor(const char *name, shardplan_tensor_type type, size
 static int64_t alignment_of(const sp_tensor_entry *tensor)
 {
     const int64_t bytes = tensor->end - tensor->begin;
-    const int64_t each = tensor->elements ? bytes / tensor->elements : 0;
-    int64_t width = WIDEST_ELEMENT;
-    while (bytes % width != 0 || each % width != 0)
+    int64_t width = ALIGNMENT;
+    while (bytes % width != 0)
         width /= 2;
     return width;
 }
 
-/* The format allows no gaps, so wider types go first to keep every tensor aligned. */
+/* The format allows no gaps, so the rounder sizes go first to keep every tensor aligned. */
 static shardplan_status place_tensors(sp_tensors_header *header, const char *path,
                                       shardplan_error **error)
 {
     sp_tensor_entry *const end = header->tensors + header->count;
-    int64_t starts[WIDEST_ELEMENT + 1] = {0}; /* by alignment */
+    int64_t starts[ALIGNMENT + 1] = {0}; /* by alignment */
     header->data_bytes = 0;
     for (const sp_tensor_entry *tensor = header->tensors; tensor < end; tensor++) {
         header->data_bytes = sp_add(header->data_bytes, tensor->end - tensor->begin);
@@ -142,14 +142,13 @@ static void put_members(sp_text *out, const sp_tensors_header *header)
 
 static shardplan_status encode(sp_tensors_header *header, const char *path, shardplan_error **error)
 {
-    static const char spaces[] = "        ";
     sp_text *bytes = &header->bytes;
     bytes->length = 0;
-    sp_text_append(bytes, spaces, SP_LENGTH_BYTES);
+    sp_text_printf(bytes, "%*s", SP_LENGTH_BYTES, "");
     sp_put(bytes, "{");
     put_members(bytes, header);
     sp_put(bytes, "}");
-    sp_text_append(bytes, spaces, sp_round_up(bytes->length, WIDEST_ELEMENT) - bytes->length);
+    sp_text_printf(bytes, "%*s", (int)(sp_round_up(bytes->length, ALIGNMENT) - bytes->length), "");
     if (bytes->failed)
         return sp_out_of_memory(error, what);
     const uint64_t length = bytes->length - SP_LENGTH_BYTES;

@@ -27,6 +27,10 @@ typedef struct {
     bool warm_start;
     bool no_verify;          /* load: skip the checksums */
     bool keep_other_tensors; /* save: as over a file that this runtime has loaded */
+    /* Save: only the rows that steps have changed, made or dropped since the last load or save, and
+     * the dense layers. The file loads after that one, and after no other. Shards that the caller
+     * writes are not seen: see shardplan_runtime_set_step_count(). */
+    bool changes_only;
 } shardplan_checkpoint_options;
 
 /* The file appears whole or not at all, and a failure leaves an older one as it was. `path` must
@@ -51,7 +55,8 @@ shardplan_status shardplan_checkpoint_load(shardplan_runtime *runtime, const cha
                                            const shardplan_checkpoint_options *options,
                                            shardplan_error **error);
 /* The same from several files. Each table or layer comes, with its state, from the last that has
- * it. */
+ * it, and then takes the files of changes that follow. Where they come first, changes go to the
+ * tables as those were last loaded or saved. */
 shardplan_status shardplan_checkpoint_load_weights(shardplan_runtime *runtime,
                                                    const shardplan_weights *weights,
                                                    const shardplan_checkpoint_options *options,

@@ -115,7 +115,7 @@ typedef struct {
     size_t table;
     int64_t row_offset, column_offset, rows, columns;
     void *weights;
-    int64_t row_stride;   /* in elements */
+    int64_t row_stride;   /* in elements; a quantized row has its scale and bias behind those */
     float *state;         /* Adagrad's sum or Adam's exp_avg, else NULL */
     float *second_state;  /* Adam's exp_avg_sq, else NULL */
     int64_t state_stride; /* of `state`: 1 where it has one number per row */
@@ -132,6 +132,13 @@ size_t shardplan_runtime_shard_count(const shardplan_runtime *runtime);
 shardplan_status shardplan_runtime_shard(const shardplan_runtime *runtime, size_t index,
                                          shardplan_local_shard *out);
 
+/* For an int8 or int4 table that is not dynamic: quantizes `count` whole rows of floats in host
+ * memory, from row `first` on, into those of this rank's shards that hold them. As after any write
+ * to a shard, end with shardplan_runtime_set_step_count(). */
+shardplan_status shardplan_runtime_quantize_rows(shardplan_runtime *runtime, size_t table,
+                                                 int64_t first, int64_t count, const float *values,
+                                                 shardplan_error **error);
+
 /* Over all ranks. A table that is not dynamic holds num_embeddings. */
 typedef struct {
     size_t size;
@@ -145,8 +152,8 @@ shardplan_status shardplan_runtime_row_counts(shardplan_runtime *runtime, size_t
 
 /* The updates in which a table has taken part, which is Adam's t; -1 if there is no such table. */
 int64_t shardplan_runtime_step_count(const shardplan_runtime *runtime, size_t table);
-/* For a caller that restores a table by writing its shards. It counts as a load. Every rank must do
- * the same. */
+/* For a caller that restores a table by writing its shards. It counts as a load, but of no file, so
+ * the next save must be a whole one. Every rank must do the same. */
 shardplan_status shardplan_runtime_set_step_count(shardplan_runtime *runtime, size_t table,
                                                   int64_t count, shardplan_error **error);
 

@@ -4,7 +4,14 @@
 
 typedef enum { SHARDPLAN_CPU = 0, SHARDPLAN_CUDA = 1 } shardplan_device;
 
-typedef enum { SHARDPLAN_FP32 = 0, SHARDPLAN_FP16 = 1, SHARDPLAN_BF16 = 2 } shardplan_dtype;
+typedef enum {
+    SHARDPLAN_FP32 = 0,
+    SHARDPLAN_FP16 = 1,
+    SHARDPLAN_BF16 = 2,
+    /* Only for tables that do not change. A row is its whole numbers, a scale and a bias. */
+    SHARDPLAN_INT8 = 3,
+    SHARDPLAN_INT4 = 4
+} shardplan_dtype;
 
 typedef enum {
     SHARDPLAN_POOL_SUM = 0,

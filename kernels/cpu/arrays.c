@@ -24,7 +24,9 @@ static void fill_share(const void *context, size_t index, sp_share share)
     const bool is_zero = job->low == 0 && job->span == 0;
     for (size_t i = (size_t)rows.offset; i < (size_t)(rows.offset + rows.size); i++) {
         const size_t row = job->rows ? job->rows[i] : i;
-        if (is_zero || row == job->padding)
+        if (sp_is_quantized(job->cell.dtype))
+            sp_fill_quantized(job, i);
+        else if (is_zero || row == job->padding)
             memset(sp_row(&job->cell, row), 0, job->cell.row_bytes);
         else
             fill_row(job, row, sp_fill_key(job, i));

@@ -2,7 +2,7 @@ libruntime_la_SOURCES += \
 	kernels/cpu/cpu.h kernels/cpu/device.c kernels/cpu/kernels.h kernels/cpu/prefetch.h \
 	kernels/cpu/sort.c kernels/cpu/sort.h kernels/cpu/tasks.c kernels/cpu/tasks.h \
 	kernels/cpu/workspace.c kernels/cpu/workspace.h kernels/cpu/dedupe.c kernels/cpu/map.c \
-	kernels/cpu/map.h kernels/cpu/memory.c kernels/cpu/memory.h
+	kernels/cpu/map.h kernels/cpu/marks.h kernels/cpu/memory.c kernels/cpu/memory.h
 
 # One source, built once per instruction set.
 CPU_KERNELS = \

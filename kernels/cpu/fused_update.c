@@ -27,15 +27,14 @@ SP_INLINE void update_panel(size_t vectors, shardplan_dtype dtype, bool plain,
 {
     const fused_update d = *from; /* a copy, as the stores could alias it */
     const size_t width = plain ? vectors * SP_LANES : d.cell.width;
-    const size_t element = sp_value_bytes(dtype);
-    const size_t row_bytes = plain ? width * element : d.cell.row_bytes;
+    const size_t row_bytes = plain ? sp_values_bytes(dtype, width) : d.cell.row_bytes;
     const size_t ahead = sp_rows_ahead(row_bytes);
     const bool is_sgd = !sp_state_shape_of(d.rule.type).has_row_state;
     const sp_vector sgd_step = sp_broadcast(-d.rule.rate * d.rule.scale);
     for (size_t run = 0; run < d.runs; run++) {
         const size_t later = d.rows[SP_MIN(run + ahead, d.runs - 1)];
         const char *later_row = sp_row_in(d.cell.weights, later, row_bytes);
-        sp_prefetch_panel(later_row, vectors, element);
+        sp_prefetch_panel(later_row, vectors, dtype);
         if (!plain)
             sp_prefetch_line(later_row + row_bytes - 1);
         sp_prefetch_line(
@@ -75,7 +74,7 @@ SP_INLINE void measure_panel(size_t vectors, const fused_update *from)
 SP_INLINE void update_stored(shardplan_dtype dtype, const fused_update *d)
 {
     if (d->cell.width % SP_LANES == 0 && sp_has_aligned_rows(&d->cell) &&
-        d->cell.row_bytes == d->cell.width * sp_value_bytes(dtype)) {
+        d->cell.row_bytes == sp_values_bytes(dtype, d->cell.width)) {
         SP_FOR_PANEL(d->cell.width, update_panel, dtype, true, d)
     } else {
         SP_FOR_PANEL(d->cell.width, update_panel, dtype, false, d)
@@ -94,7 +93,7 @@ size_t SP_ISA(sp_fused_update)(const sp_row_update *job, const sp_sorted_ids *so
     runs -= starts[runs] - starts[runs - 1] >= SP_BLOCK_IDS;
     const fused_update d = {job->cell, job->rule, *sorted, rows, starts, runs, job->square_sums};
     if (updates) {
-        SP_FOR_DTYPE(job->cell.dtype, update_stored, &d)
+        SP_FOR_FLOAT_TYPE(job->cell.dtype, update_stored, &d)
     } else {
         SP_FOR_PANEL(job->cell.width, measure_panel, &d)
     }

@@ -18,9 +18,8 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
                          panel p)
 {
     const sp_gather g = *from; /* a copy, as the stores could alias it */
-    const size_t element = sp_value_bytes(dtype), row_bytes = g.cell->row_bytes;
     const size_t columns = plain ? vectors * SP_LANES : p.columns;
-    const char *rows = (const char *)g.cell->weights + p.column * element;
+    const sp_strip strip = sp_strip_of(g.cell, dtype, (size_t)g.columns.offset + p.column);
     uint32_t i = sp_bag_start(g.offsets, p.first_bag);
     for (size_t bag = p.first_bag; bag < p.end_bag; bag++) {
         float *out = g.out + (int64_t)bag * g.stride + p.column;
@@ -30,16 +29,14 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
                           ? sp_load(out + v * SP_LANES, sp_panel_lanes(v, vectors, columns))
                           : (sp_vector){0};
         for (const uint32_t end = sp_bag_start(g.offsets, bag + 1); i < end; i++) {
-            const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
-            sp_prefetch_panel(later, vectors, element);
+            sp_prefetch_in(strip, dtype, g.ids[SP_MIN(i + p.ahead, p.last_id)], vectors, columns,
+                           plain);
             sp_prefetch_list(g.ids + i);
-            if (!plain)
-                sp_prefetch_line(later + columns * element - 1);
-            const char *row = sp_row_in(rows, g.ids[i], row_bytes);
+            const sp_open_row row = sp_open_in(strip, dtype, g.ids[i]);
             const sp_vector weight = sp_broadcast(!plain && g.weights ? g.weights[i] : 1);
             SP_EACH_VECTOR (v, vectors) {
                 const sp_vector value =
-                    sp_load_stored(row, dtype, v * SP_LANES, sp_panel_lanes(v, vectors, columns));
+                    sp_values(row, dtype, v * SP_LANES, sp_panel_lanes(v, vectors, columns));
                 sums[v] = plain ? sums[v] + value : sp_multiply_add(value, weight, sums[v]);
             }
         }
@@ -59,7 +56,7 @@ SP_INLINE void sum_panel(size_t vectors, shardplan_dtype dtype, bool plain, cons
 SP_INLINE void sum_stored_panel(shardplan_dtype dtype, const sp_gather *gather, panel p)
 {
     if (p.columns % SP_LANES == 0 && !gather->weights && !gather->resumes &&
-        sp_has_aligned_rows(gather->cell)) {
+        (sp_is_quantized(dtype) || sp_has_aligned_rows(gather->cell))) {
         SP_FOR_PANEL(p.columns, sum_panel, dtype, true, gather, p)
     } else {
         SP_FOR_PANEL(p.columns, sum_panel, dtype, false, gather, p)
@@ -71,21 +68,18 @@ SP_INLINE void copy_panel(size_t vectors, shardplan_dtype dtype, bool streams,
                           const sp_gather *from, panel p)
 {
     const sp_gather g = *from;
-    const size_t element = sp_value_bytes(dtype), row_bytes = g.cell->row_bytes;
-    const char *rows = (const char *)g.cell->weights + p.column * element;
+    const sp_strip strip = sp_strip_of(g.cell, dtype, (size_t)g.columns.offset + p.column);
     float *out = g.out + p.first_bag * g.stride + p.column;
     for (uint32_t i = p.first_bag; i < p.end_bag; i++, out += g.stride) {
-        const char *later = sp_row_in(rows, g.ids[SP_MIN(i + p.ahead, p.last_id)], row_bytes);
-        const char *row = sp_row_in(rows, g.ids[i], row_bytes);
-        sp_prefetch_panel(later, vectors, element);
+        sp_prefetch_in(strip, dtype, g.ids[SP_MIN(i + p.ahead, p.last_id)], vectors, p.columns,
+                       streams);
         sp_prefetch_list(g.ids + i);
-        if (!streams) {
-            sp_prefetch_line(later + p.columns * element - 1);
+        if (!streams)
             sp_prefetch_output(out, g.stride, vectors, p.columns);
-        }
+        const sp_open_row row = sp_open_in(strip, dtype, g.ids[i]);
         SP_EACH_VECTOR (v, vectors) {
             const unsigned lanes = streams ? SP_LANES : sp_panel_lanes(v, vectors, p.columns);
-            sp_write(out + v * SP_LANES, sp_load_stored(row, dtype, v * SP_LANES, lanes), lanes,
+            sp_write(out + v * SP_LANES, sp_values(row, dtype, v * SP_LANES, lanes), lanes,
                      streams);
         }
     }
@@ -103,6 +97,7 @@ SP_INLINE void copy_stored_panel(shardplan_dtype dtype, const sp_gather *gather,
 void SP_ISA(sp_sum_bags)(const sp_gather *gather)
 {
     const sp_cell *cell = gather->cell;
+    const size_t width = (size_t)gather->columns.size;
     const uint32_t first_id = sp_bag_start(gather->offsets, gather->first_bag);
     const uint32_t end_id = sp_bag_start(gather->offsets, gather->end_bag);
     panel p = {.ahead = sp_rows_ahead(cell->row_bytes), .last_id = end_id - 1};
@@ -112,12 +107,12 @@ void SP_ISA(sp_sum_bags)(const sp_gather *gather)
     const bool copies = !gather->offsets && !gather->weights && !gather->scales;
     const uint32_t bags = gather->end_bag - gather->first_bag;
     uint32_t round = bags;
-    if (sp_panel_columns(cell->width) < cell->width && end_id - first_id > IDS_PER_ROUND)
+    if (sp_panel_columns(width) < width && end_id - first_id > IDS_PER_ROUND)
         round = (uint32_t)((uint64_t)bags * IDS_PER_ROUND / (end_id - first_id)) + 1;
     for (p.first_bag = gather->first_bag; p.first_bag < gather->end_bag; p.first_bag = p.end_bag) {
         p.end_bag = SP_MIN(p.first_bag + round, gather->end_bag);
-        for (p.column = 0; p.column < cell->width; p.column += p.columns) {
-            p.columns = sp_panel_columns(cell->width - p.column);
+        for (p.column = 0; p.column < width; p.column += p.columns) {
+            p.columns = sp_panel_columns(width - p.column);
             if (copies) {
                 SP_FOR_DTYPE(cell->dtype, copy_stored_panel, gather, p)
             } else {

@@ -7,6 +7,7 @@
 /* Bags whose ids all take part, and are rows of the cell. */
 typedef struct {
     const sp_cell *cell;
+    sp_range columns;              /* of the cell; `out` starts with the first */
     const uint32_t *ids, *offsets; /* offsets index ids and weights; NULL: bag b is id b */
     const float *weights, *scales; /* or NULL */
     float *out;

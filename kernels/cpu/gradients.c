@@ -42,7 +42,7 @@ SP_INLINE void add_term(shardplan_dtype dtype, const run_sums *r, uint32_t index
     const uint32_t *later_winners = winners ? winners_of(r->sorted, later) : NULL;
     const uint32_t position = winners ? r->sorted->max_terms[index].position : 0;
     const size_t width = r->width;
-    sp_prefetch(r->sorted->terms[later].gradient, width * sp_value_bytes(dtype));
+    sp_prefetch(r->sorted->terms[later].gradient, sp_values_bytes(dtype, width));
     if (later_winners)
         sp_prefetch(later_winners, width * sizeof *winners);
     for (size_t c = 0; c < width; c += SP_LANES) {
@@ -67,8 +67,8 @@ static void sum_any_terms(const run_sums *r)
             const uint32_t term = (uint32_t)sorted->ids[i];
             const uint32_t later =
                 (uint32_t)sorted->ids[SP_MIN(i + ahead, (size_t)sorted->count - 1)];
-            SP_FOR_DTYPE(sorted->lookups[sorted->terms[term].lookup].matrix.dtype, add_term, r,
-                         term, later, r->out + run * r->width)
+            SP_FOR_FLOAT_TYPE(sorted->lookups[sorted->terms[term].lookup].matrix.dtype, add_term, r,
+                              term, later, r->out + run * r->width)
         }
     }
 }

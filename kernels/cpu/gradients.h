@@ -21,7 +21,7 @@ SP_INLINE void sp_add_terms(size_t vectors, const sp_sorted_ids *sorted, size_t 
     for (size_t i = start; i < end; i++) {
         const sp_sorted_id later = sorted->ids[SP_MIN(i + ahead, (size_t)sorted->count - 1)];
         sp_prefetch_panel((const float *)sorted->terms[(uint32_t)later].gradient + column, vectors,
-                          sizeof(float));
+                          SHARDPLAN_FP32);
         const sp_term *term = &sorted->terms[(uint32_t)sorted->ids[i]];
         const float *gradient = (const float *)term->gradient + column;
         const sp_vector scale = sp_broadcast(term->scale);

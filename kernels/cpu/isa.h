@@ -33,14 +33,37 @@ SP_INLINE char *sp_row(const sp_cell *cell, size_t row)
     return (char *)cell->weights + row * cell->row_bytes;
 }
 
-/* For lookups: it has no state. */
-SP_INLINE sp_cell sp_columns_of(const sp_cell *cell, size_t first, size_t count)
+/* A cell's rows, from some column on. */
+typedef struct {
+    const char *rows;
+    size_t row_bytes, bytes_left;
+} sp_strip;
+
+SP_INLINE sp_strip sp_strip_of(const sp_cell *cell, shardplan_dtype dtype, size_t column)
 {
-    return (sp_cell){.weights = (char *)cell->weights + first * sp_value_bytes(cell->dtype),
-                     .rows = cell->rows,
-                     .width = (uint32_t)count,
-                     .dtype = cell->dtype,
-                     .row_bytes = cell->row_bytes};
+    const size_t skipped = sp_values_bytes(dtype, column);
+    return (sp_strip){(const char *)cell->weights + skipped, cell->row_bytes,
+                      cell->row_bytes - skipped};
+}
+
+SP_INLINE sp_open_row sp_open_in(sp_strip strip, shardplan_dtype dtype, size_t row)
+{
+    return sp_open(sp_row_in(strip.rows, row, strip.row_bytes), dtype, strip.bytes_left);
+}
+
+/* For a panel of `columns`. `is_aligned`: it lies in no more cache lines than it must. */
+SP_INLINE void sp_prefetch_in(sp_strip strip, shardplan_dtype dtype, size_t row, size_t vectors,
+                              size_t columns, bool is_aligned)
+{
+    const char *start = sp_row_in(strip.rows, row, strip.row_bytes);
+    sp_prefetch_panel(start, vectors, dtype);
+    if (sp_is_quantized(dtype)) {
+        if (sp_values_bytes(dtype, vectors * SP_LANES) % SP_LINE_BYTES == 0)
+            sp_prefetch_line(start + sp_values_bytes(dtype, vectors * SP_LANES));
+        sp_prefetch_line(start + strip.bytes_left - 1);
+    } else if (!is_aligned) {
+        sp_prefetch_line(start + sp_values_bytes(dtype, columns) - 1);
+    }
 }
 
 #endif

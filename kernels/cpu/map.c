@@ -1,6 +1,7 @@
 /* A search is a chain of cache misses, so many keys take each link of it together. */
 #include "kernels/cpu/map.h"
 
+#include "kernels/cpu/marks.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/tasks.h"
 
@@ -78,6 +79,10 @@ static void stamp(const sp_find *job, uint32_t first, uint32_t end, bool has_thr
         j.log[i] = old;
         tally->stamped += old != j.stamp;
     }
+    for (uint32_t i = first; j.map.changed && i < end; i++) {
+        if (j.slots[i] != 0 && j.slots[i] != SP_NONE && j.log[i] != j.stamp)
+            sp_mark(j.map.changed, j.slots[i], has_threads);
+    }
 }
 
 static void find_share(const void *context, size_t index, sp_share share)
@@ -132,6 +137,8 @@ static void insert(sp_queue *queue, const sp_insert *job)
         map->entries[job->slots[i]] =
             (sp_entry){job->keys[i], job->stamps ? job->stamps[i] : job->stamp, *head, job->birth};
         *head = job->slots[i];
+        if (map->changed)
+            sp_mark(map->changed, job->slots[i], false);
     }
 }
 
@@ -160,13 +167,14 @@ static void split(sp_queue *queue, const sp_map *map, uint32_t first)
     }
 }
 
-static void gather_rows(sp_queue *queue, void *to, const void *from, size_t row_bytes,
-                        const uint32_t *rows, uint32_t count)
+static void pack_rows(sp_queue *queue, void *packed, void *array, size_t row_bytes,
+                      const uint32_t *rows, uint32_t count, bool unpacks)
 {
     (void)queue;
     for (uint32_t i = 0; i < count; i++) {
-        sp_prefetch((const char *)from + rows[SP_MIN(i + AHEAD, count - 1)] * row_bytes, row_bytes);
-        memcpy((char *)to + i * row_bytes, (const char *)from + rows[i] * row_bytes, row_bytes);
+        char *there = (char *)packed + i * row_bytes, *row = (char *)array + rows[i] * row_bytes;
+        sp_prefetch((char *)array + rows[SP_MIN(i + AHEAD, count - 1)] * row_bytes, row_bytes);
+        memcpy(unpacks ? row : there, unpacks ? there : row, row_bytes);
     }
 }
 
@@ -176,5 +184,5 @@ void sp_use_map_kernels(sp_device_ops *ops)
     ops->insert = insert;
     ops->vacate = vacate;
     ops->split = split;
-    ops->gather_rows = gather_rows;
+    ops->pack_rows = pack_rows;
 }

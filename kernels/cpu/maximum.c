@@ -4,15 +4,15 @@
 
 typedef struct {
     sp_range bags;
+    size_t first_column; /* of the cell, with which the matrix starts */
     size_t column, columns;
 } panel;
 
 SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup *lookup, panel p)
 {
     const sp_lookup l = *lookup; /* a copy, as the stores could alias it */
-    const size_t element = sp_value_bytes(dtype), row_bytes = l.cell.row_bytes;
-    const char *rows = (const char *)l.cell.weights + p.column * element;
-    const uint32_t ahead = sp_rows_ahead(p.columns * element);
+    const sp_strip strip = sp_strip_of(&l.cell, dtype, p.first_column + p.column);
+    const uint32_t ahead = sp_rows_ahead(sp_values_bytes(dtype, p.columns));
     uint32_t i = sp_bag_start(l.list.offsets, (size_t)p.bags.offset);
     for (int64_t bag = p.bags.offset; bag < p.bags.offset + p.bags.size; bag++) {
         sp_vector best[SP_PANEL_VECTORS], winners[SP_PANEL_VECTORS];
@@ -23,18 +23,17 @@ SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup 
         sp_int_vector is_first = ~(sp_int_vector){0};
         for (const uint32_t end = sp_bag_start(l.list.offsets, (size_t)bag + 1); i < end; i++) {
             const uint32_t later = l.list.ids[SP_MIN(i + ahead, l.list.count - 1)] - l.first_row;
-            const char *later_row = sp_row_in(rows, later < l.cell.rows ? later : 0, row_bytes);
-            sp_prefetch_panel(later_row, vectors, element);
-            sp_prefetch_line(later_row + p.columns * element - 1);
+            sp_prefetch_in(strip, dtype, later < l.cell.rows ? later : 0, vectors, p.columns,
+                           false);
             sp_prefetch_list(l.list.ids + i);
             if (!sp_takes_part(&l, l.list.ids[i] - l.first_row))
                 continue;
-            const char *row = sp_row_in(rows, l.list.ids[i] - l.first_row, row_bytes);
+            const sp_open_row row = sp_open_in(strip, dtype, l.list.ids[i] - l.first_row);
             const sp_vector position =
                 (sp_vector)((sp_bit_vector){0} + (l.list.positions ? l.list.positions[i] : i));
             SP_EACH_VECTOR (v, vectors) {
                 const sp_vector value =
-                    sp_load_stored(row, dtype, v * SP_LANES, sp_panel_lanes(v, vectors, p.columns));
+                    sp_values(row, dtype, v * SP_LANES, sp_panel_lanes(v, vectors, p.columns));
                 /* Not >=: on a tie the first id must get the gradient, as in PyTorch. */
                 const sp_int_vector wins = sp_exceeding(value, best[v]) | is_first;
                 best[v] = sp_select(wins, value, best[v]);
@@ -51,15 +50,18 @@ SP_INLINE void max_panel(size_t vectors, shardplan_dtype dtype, const sp_lookup 
     }
 }
 
-SP_INLINE void max_stored(shardplan_dtype dtype, const sp_lookup *lookup, sp_range bags)
+SP_INLINE void max_stored(shardplan_dtype dtype, const sp_lookup *lookup, sp_range bags,
+                          sp_range columns)
 {
-    for (panel p = {.bags = bags}; p.column < lookup->cell.width; p.column += p.columns) {
-        p.columns = sp_panel_columns(lookup->cell.width - p.column);
+    const size_t width = (size_t)columns.size;
+    for (panel p = {bags, .first_column = (size_t)columns.offset}; p.column < width;
+         p.column += p.columns) {
+        p.columns = sp_panel_columns(width - p.column);
         SP_FOR_PANEL(p.columns, max_panel, dtype, lookup, p)
     }
 }
 
-void SP_ISA(sp_max_bags)(const sp_lookup *lookup, sp_range bags)
+void SP_ISA(sp_max_bags)(const sp_lookup *lookup, sp_range bags, sp_range columns)
 {
-    SP_FOR_DTYPE(lookup->cell.dtype, max_stored, lookup, bags)
+    SP_FOR_DTYPE(lookup->cell.dtype, max_stored, lookup, bags, columns)
 }

@@ -4,6 +4,6 @@
 
 #include "kernels/cpu/isa.h"
 
-void SP_ISA(sp_max_bags)(const sp_lookup *lookup, sp_range bags);
+void SP_ISA(sp_max_bags)(const sp_lookup *lookup, sp_range bags, sp_range columns);
 
 #endif

@@ -99,7 +99,7 @@ SP_INLINE void combine_panel(size_t vectors, bool streams, bool picks, panel p)
         slot part;
         for (part_walk walk = walk_parts(&job, p.parts, bag); next_part(&walk, &part);) {
             const float *row = (float *)part.values + p.column;
-            sp_prefetch_panel(sp_bytes_after(row, SP_LIST_BYTES_AHEAD), vectors, sizeof *row);
+            sp_prefetch_panel(sp_bytes_after(row, SP_LIST_BYTES_AHEAD), vectors, SHARDPLAN_FP32);
             SP_EACH_VECTOR (v, vectors)
                 sums[v] += sp_load(row + v * SP_LANES, sp_panel_lanes(v, vectors, columns));
         }
@@ -126,7 +126,7 @@ SP_INLINE void spread_panel(size_t vectors, bool streams, bool picks, panel p)
     for (int64_t bag = p.first_bag; bag < p.end_bag; bag++) {
         const float *whole = (float *)job.whole.values + bag * job.whole.stride + p.column;
         const float scale = job.scales ? job.scales[bag] : 1;
-        sp_prefetch_panel(sp_bytes_after(whole, ahead), vectors, sizeof *whole);
+        sp_prefetch_panel(sp_bytes_after(whole, ahead), vectors, SHARDPLAN_FP32);
         if (!streams)
             sp_prefetch_line(sp_bytes_after(whole + columns - 1, ahead));
         slot part;

@@ -41,6 +41,7 @@ static uint32_t sum_window(const sp_lookup *lookup, const sp_gather *all, uint32
     const uint32_t *offsets = lookup->list.offsets, start = sp_bag_start(offsets, first);
     const float *scales = all->scales ? all->scales + first : NULL;
     sp_gather g = {.cell = all->cell,
+                   .columns = all->columns,
                    .ids = w->ids,
                    .offsets = w->offsets,
                    .weights = all->weights ? w->weights : NULL,
@@ -75,10 +76,11 @@ static __attribute__((noinline)) void sum_filtered(const sp_lookup *lookup, cons
         bag += sum_window(lookup, all, bag, &w);
 }
 
-static void sum_bags(const sp_lookup *lookup, sp_range bags, bool streams)
+static void sum_bags(const sp_lookup *lookup, sp_range bags, sp_range columns, bool streams)
 {
     const sp_bag_matrix *out = &lookup->matrix;
     const sp_gather all = {.cell = &lookup->cell,
+                           .columns = columns,
                            .ids = lookup->list.ids,
                            .offsets = lookup->list.offsets,
                            .weights = lookup->list.weights,
@@ -105,18 +107,19 @@ SP_INLINE void prefetch_after(const sp_lookup *lookup, uint32_t i, uint32_t ahea
         sp_prefetch(sp_row(&lookup->cell, row), lookup->cell.row_bytes);
 }
 
-static void pool_floats(const sp_lookup *lookup, sp_range bags, bool streams)
+/* The matrix starts with the first of the columns. */
+static void pool_floats(const sp_lookup *lookup, sp_range bags, sp_range columns, bool streams)
 {
     if (lookup->is_max)
-        SP_ISA(sp_max_bags)(lookup, bags);
+        SP_ISA(sp_max_bags)(lookup, bags, columns);
     else
-        sum_bags(lookup, bags, streams);
+        sum_bags(lookup, bags, columns, streams);
 }
 
 SP_INLINE void narrow_rows(shardplan_dtype dtype, const sp_lookup *part, sp_range bags,
                            const sp_bag_matrix *to, size_t column)
 {
-    const size_t width = part->cell.width;
+    const size_t width = (size_t)part->matrix.stride;
     for (int64_t bag = bags.offset; bag < bags.offset + bags.size; bag++) {
         const float *from = sp_bag_values(&part->matrix, bag);
         void *row = sp_bag_values(to, bag);
@@ -133,19 +136,20 @@ static __attribute__((noinline)) void pool_narrow(const sp_lookup *lookup, sp_ra
     const size_t width = lookup->cell.width;
     for (size_t column = 0; column < width; column += NARROWED_FLOATS) {
         sp_lookup part = *lookup;
-        part.cell =
-            sp_columns_of(&lookup->cell, column, SP_MIN(width - column, (size_t)NARROWED_FLOATS));
+        const sp_range columns = {(int64_t)column,
+                                  SP_MIN((int64_t)(width - column), NARROWED_FLOATS)};
         part.matrix.dtype = SHARDPLAN_FP32;
-        part.matrix.stride = part.cell.width;
+        part.matrix.stride = columns.size;
         part.matrix.winners = part.matrix.winners ? part.matrix.winners + column : NULL;
         for (sp_range some = {bags.offset, 0}; some.offset < bags.offset + bags.size;
              some.offset += some.size) {
             some.size =
-                SP_MIN(NARROWED_FLOATS / part.cell.width, bags.offset + bags.size - some.offset);
+                SP_MIN(NARROWED_FLOATS / columns.size, bags.offset + bags.size - some.offset);
             part.matrix.values = (void *)sp_bytes_after(
-                floats, -(size_t)some.offset * part.cell.width * sizeof *floats);
-            pool_floats(&part, some, false);
-            SP_FOR_DTYPE(lookup->matrix.dtype, narrow_rows, &part, some, &lookup->matrix, column)
+                floats, -(size_t)(some.offset * columns.size) * sizeof *floats);
+            pool_floats(&part, some, columns, false);
+            SP_FOR_FLOAT_TYPE(lookup->matrix.dtype, narrow_rows, &part, some, &lookup->matrix,
+                              column)
         }
     }
 }
@@ -156,7 +160,7 @@ static void pool_share(const void *context, size_t index, sp_share share)
     const sp_lookup *lookup = &call->lookups[index];
     const sp_range bags = sp_share_of(share, lookup->list.bags);
     if (lookup->matrix.dtype == SHARDPLAN_FP32)
-        pool_floats(lookup, bags, call->streams);
+        pool_floats(lookup, bags, (sp_range){0, lookup->cell.width}, call->streams);
     else
         pool_narrow(lookup, bags);
 }
@@ -184,11 +188,11 @@ static void pool(sp_queue *queue, const sp_lookup *lookups, size_t count)
 
 static float dot(const sp_cell *cell, uint32_t row, const void *gradient, shardplan_dtype dtype)
 {
-    const void *weights = sp_row(cell, row);
+    const sp_open_row weights = sp_open(sp_row(cell, row), cell->dtype, cell->row_bytes);
     sp_vector sum = {0};
     for (size_t c = 0; c < cell->width; c += SP_LANES) {
         const unsigned lanes = sp_lanes_at(c, cell->width);
-        sum = sp_multiply_add(sp_load_stored(weights, cell->dtype, c, lanes),
+        sum = sp_multiply_add(sp_values(weights, cell->dtype, c, lanes),
                               sp_load_stored(gradient, dtype, c, lanes), sum);
     }
     return sp_sum_lanes(sum);

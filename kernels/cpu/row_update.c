@@ -1,5 +1,6 @@
 /* Changes each named row once: finds the runs in a block of sorted ids, and acts on their rows. */
 #include "kernels/cpu/fused_update.h"
+#include "kernels/cpu/marks.h"
 #include "kernels/cpu/rules.h"
 #include "kernels/cpu/workspace.h"
 
@@ -85,6 +86,9 @@ static void update_runs(const update_call *call, const sp_row_update *job,
     const size_t ahead = SP_MIN(sp_rows_ahead(job->cell.row_bytes), runs->count);
     for (size_t run = 0; updates && run < ahead; run++)
         SP_ISA(sp_prefetch_row)(&job->cell, &job->rule, runs->rows[run]);
+
+    if (updates && job->cell.changed)
+        sp_mark_rising(job->cell.changed, runs->rows, runs->count);
 
     float squares[MOST_BATCH_ROWS];
     size_t first = SP_ISA(sp_fused_update)(job, sorted, runs->rows, runs->starts, runs->count);
@@ -231,10 +235,13 @@ static void dense_share(const void *context, size_t index, sp_share share)
     for (uint32_t row = (uint32_t)range.offset; row < range.offset + range.size; row++) {
         const sp_row_batch one = {
             .rows = &row, .count = 1, .gradients = job->gradient + row * stride};
-        if (job->square_sums)
+        if (job->square_sums) {
             job->square_sums[row] = SP_ISA(sp_sum_of_squares)(&job->cell, NULL, 0, one.gradients);
-        else if (!job->has_marks || one.gradients[job->cell.width] != 0)
+        } else if (!job->has_marks || one.gradients[job->cell.width] != 0) {
             SP_ISA(sp_apply_rule)(&job->cell, &job->rule, &one);
+            if (job->cell.changed)
+                sp_mark(job->cell.changed, row, true);
+        }
     }
 }
 

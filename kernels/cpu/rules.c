@@ -1,5 +1,7 @@
 #include "kernels/cpu/rules.h"
 
+#include "kernels/cpu/marks.h"
+
 #include "base/random.h"
 
 SP_INLINE sp_vector g_at(const sp_cell *cell, const sp_rule *rule, size_t row, size_t column,
@@ -155,10 +157,8 @@ SP_INLINE void apply_to_stored(shardplan_dtype dtype, const sp_cell *cell, const
     }
 }
 
-void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch)
-{
-    SP_FOR_DTYPE(cell->dtype, apply_to_stored, cell, rule, batch)
-}
+void SP_ISA(sp_apply_rule)(const sp_cell *cell, const sp_rule *rule, const sp_row_batch *batch){
+    SP_FOR_FLOAT_TYPE(cell->dtype, apply_to_stored, cell, rule, batch)}
 
 SP_INLINE float measure_row(const sp_cell *cell, uint32_t row, float norm_type)
 {
@@ -196,6 +196,8 @@ void SP_ISA(sp_limit_row)(const sp_cell *cell, uint32_t row, float measure, floa
     if (norm_type != 1 && norm_type != 2 && !isinf(norm_type))
         norm = powf(measure, 1 / norm_type);
     const float factor = max_norm / (norm + 1e-7F);
+    if (norm > max_norm && cell->changed)
+        sp_mark(cell->changed, row, true);
     for (size_t c = 0; norm > max_norm && c < cell->width; c += SP_LANES) {
         const unsigned lanes = sp_lanes_at(c, cell->width);
         sp_store_stored(sp_row(cell, row), cell->dtype, c,

@@ -4,7 +4,7 @@
 #ifndef SP_KERNELS_CPU_VECTOR_H
 #define SP_KERNELS_CPU_VECTOR_H
 
-#include "base/half.h"
+#include "base/quantize.h"
 #include "kernels/cpu/prefetch.h"
 
 #include <shardplan/types.h>
@@ -60,6 +60,18 @@ SP_INLINE sp_int_vector sp_round_to_bf16(sp_vector value)
 #include "kernels/cpu/vector_portable.h"
 #endif
 
+/* Rounded once in every build, so that a quantized value has the same bits on every device. */
+SP_INLINE sp_vector sp_fused_multiply_add(sp_vector a, sp_vector b, sp_vector c)
+{
+#if SP_LANES == 4
+    for (unsigned lane = 0; lane < SP_LANES; lane++)
+        c[lane] = fmaf(a[lane], b[lane], c[lane]);
+    return c;
+#else
+    return sp_multiply_add(a, b, c);
+#endif
+}
+
 #ifndef SP_USE_AVX512
 SP_INLINE unsigned sp_store_chosen(void *to, sp_vector value, unsigned bits)
 {
@@ -78,28 +90,37 @@ SP_INLINE unsigned sp_lanes_at(size_t column, size_t width)
     return (unsigned)SP_MIN(width - column, (size_t)SP_LANES);
 }
 
-/* The one size, load and store of each dtype. */
-SP_INLINE size_t sp_value_bytes(shardplan_dtype dtype)
+/* The one size, load and store of each dtype. In int4, columns that start a vector are even. */
+SP_INLINE size_t sp_values_bytes(shardplan_dtype dtype, size_t count)
 {
     switch (dtype) {
     case SHARDPLAN_FP32:
-        return sizeof(float);
+        return count * sizeof(float);
     case SHARDPLAN_FP16:
     case SHARDPLAN_BF16:
-        return sizeof(uint16_t);
+        return count * sizeof(uint16_t);
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        return sp_wholes_bytes(dtype, count);
     }
     __builtin_unreachable();
 }
 
+/* Of a quantized row it gives the whole numbers, and anything finite in the lanes past `count`. */
 SP_INLINE sp_vector sp_load_stored(const void *row, shardplan_dtype dtype, size_t column,
                                    unsigned count)
 {
+    const char *from = (const char *)row + sp_values_bytes(dtype, column);
     switch (dtype) {
     case SHARDPLAN_FP32:
-        return sp_load((const float *)row + column, count);
+        return sp_load(from, count);
     case SHARDPLAN_FP16:
     case SHARDPLAN_BF16:
-        return sp_load_halves((const uint16_t *)row + column, dtype == SHARDPLAN_FP16, count);
+        return sp_load_halves(from, dtype == SHARDPLAN_FP16, count);
+    case SHARDPLAN_INT8:
+        return __builtin_convertvector(sp_load_int8(from, count), sp_vector);
+    case SHARDPLAN_INT4:
+        return __builtin_convertvector(sp_load_int4(from, count), sp_vector);
     }
     __builtin_unreachable();
 }
@@ -114,7 +135,40 @@ SP_INLINE void sp_store_stored(void *row, shardplan_dtype dtype, size_t column, 
     case SHARDPLAN_FP16:
     case SHARDPLAN_BF16:
         sp_store_halves((uint16_t *)row + column, dtype == SHARDPLAN_FP16, value, count);
+        break;
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        __builtin_unreachable();
     }
+}
+
+/* A table's row from some column on, with what scales it. */
+typedef struct {
+    sp_vector scale, bias;
+    const char *start;
+} sp_open_row;
+
+/* The row ends `bytes` after `start`. */
+SP_INLINE sp_open_row sp_open(const char *start, shardplan_dtype dtype, size_t bytes)
+{
+    sp_open_row row = {.start = start};
+    if (dtype == SHARDPLAN_INT8) {
+        const sp_scaling scaling = sp_scaling_of(start + bytes - sizeof scaling, dtype, 0);
+        row.scale = sp_broadcast(scaling.scale);
+        row.bias = sp_broadcast(scaling.bias);
+    } else if (dtype == SHARDPLAN_INT4) {
+        uint16_t halves[2];
+        memcpy(halves, start + bytes - sizeof halves, sizeof halves);
+        row.scale = sp_broadcast_half(halves[0]);
+        row.bias = sp_broadcast_half(halves[1]);
+    }
+    return row;
+}
+
+SP_INLINE sp_vector sp_values(sp_open_row row, shardplan_dtype dtype, size_t column, unsigned count)
+{
+    const sp_vector stored = sp_load_stored(row.start, dtype, column, count);
+    return sp_is_quantized(dtype) ? sp_fused_multiply_add(stored, row.scale, row.bias) : stored;
 }
 
 /* Whether rows may be written past the cache, in order: only whole lines are worth it. */
@@ -171,12 +225,22 @@ SP_INLINE size_t sp_panel_columns(size_t columns)
     default: function(SP_PANEL_VECTORS, __VA_ARGS__); break;                                       \
     }
 
-/* The same for a storage type. */
-#define SP_FOR_DTYPE(dtype, function, ...)                                                         \
-    switch (dtype) {                                                                               \
+#define SP_FLOAT_CASES(function, ...)                                                              \
     case SHARDPLAN_FP32: function(SHARDPLAN_FP32, __VA_ARGS__); break;                             \
     case SHARDPLAN_FP16: function(SHARDPLAN_FP16, __VA_ARGS__); break;                             \
-    case SHARDPLAN_BF16: function(SHARDPLAN_BF16, __VA_ARGS__); break;                             \
+    case SHARDPLAN_BF16: function(SHARDPLAN_BF16, __VA_ARGS__); break;
+
+/* The same for a table's dtype; and for that of a matrix, or of a table that changes. */
+#define SP_FOR_DTYPE(dtype, function, ...)                                                         \
+    switch (dtype) {                                                                               \
+    SP_FLOAT_CASES(function, __VA_ARGS__)                                                          \
+    case SHARDPLAN_INT8: function(SHARDPLAN_INT8, __VA_ARGS__); break;                             \
+    case SHARDPLAN_INT4: function(SHARDPLAN_INT4, __VA_ARGS__); break;                             \
+    }
+#define SP_FOR_FLOAT_TYPE(dtype, function, ...)                                                    \
+    switch (dtype) {                                                                               \
+    SP_FLOAT_CASES(function, __VA_ARGS__)                                                          \
+    case SHARDPLAN_INT8: case SHARDPLAN_INT4: __builtin_unreachable();                             \
     }
 /* clang-format on */
 
@@ -199,9 +263,10 @@ SP_INLINE char *sp_row_in(const void *rows, size_t index, size_t row_bytes)
 }
 
 /* As sp_prefetch(), unrolled, for a panel that starts on a cache line. */
-SP_INLINE void sp_prefetch_panel(const void *start, size_t vectors, size_t element_bytes)
+SP_INLINE void sp_prefetch_panel(const void *start, size_t vectors, shardplan_dtype dtype)
 {
-    SP_EACH_VECTOR (line, (vectors * SP_LANES * element_bytes + SP_LINE_BYTES - 1) / SP_LINE_BYTES)
+    SP_EACH_VECTOR (line, (sp_values_bytes(dtype, vectors * SP_LANES) + SP_LINE_BYTES - 1) /
+                              SP_LINE_BYTES)
         sp_prefetch_line((const char *)start + line * SP_LINE_BYTES);
 }
 
@@ -210,7 +275,7 @@ SP_INLINE void sp_prefetch_output(const float *out, int64_t stride, size_t vecto
 {
     enum { ROWS_AHEAD = 16 };
     const float *later = sp_bytes_after(out, ROWS_AHEAD * (size_t)stride * sizeof *out);
-    sp_prefetch_panel(later, vectors, sizeof *out);
+    sp_prefetch_panel(later, vectors, SHARDPLAN_FP32);
     sp_prefetch_line(sp_bytes_after(later, columns * sizeof *out - 1));
 }
 

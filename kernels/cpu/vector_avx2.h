@@ -83,6 +83,28 @@ SP_INLINE void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsigned
                    count * 2);
 }
 
+/* Both may read into the scale and bias, which make up for any lanes that the row lacks. */
+SP_INLINE sp_int_vector sp_load_int8(const void *from, unsigned count)
+{
+    (void)count;
+    return (sp_int_vector)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+SP_INLINE sp_int_vector sp_load_int4(const void *from, unsigned count)
+{
+    (void)count;
+    int32_t packed;
+    memcpy(&packed, from, sizeof packed);
+    return (sp_int_vector)_mm256_set1_epi32(packed) >>
+               (sp_int_vector){0, 4, 8, 12, 16, 20, 24, 28} &
+           15;
+}
+
+SP_INLINE sp_vector sp_broadcast_half(uint16_t half)
+{
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)half));
+}
+
 SP_INLINE void sp_stream(float *to, sp_vector value)
 {
     _mm256_stream_ps(to, value);

@@ -45,6 +45,30 @@ SP_INLINE void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsigned
         _mm256_mask_storeu_epi16(to, sp_first_lanes(count), halves);
 }
 
+SP_INLINE sp_int_vector sp_load_int8(const void *from, unsigned count)
+{
+    return (sp_int_vector)_mm512_cvtepu8_epi32(
+        count == SP_LANES ? _mm_loadu_si128(from)
+                          : _mm_maskz_loadu_epi8(sp_first_lanes(count), from));
+}
+
+/* It may read into the scale and bias, which make up for up to 8 lanes. */
+SP_INLINE sp_int_vector sp_load_int4(const void *from, unsigned count)
+{
+    int32_t low, high = 0;
+    memcpy(&low, from, sizeof low);
+    if (count > SP_LANES / 2)
+        memcpy(&high, (const char *)from + sizeof low, sizeof high);
+    const __m512i packed = _mm512_mask_set1_epi32(_mm512_set1_epi32(low), 0xff00, high);
+    const sp_int_vector shifts = {0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+    return (sp_int_vector)packed >> shifts & 15;
+}
+
+SP_INLINE sp_vector sp_broadcast_half(uint16_t half)
+{
+    return _mm512_cvtph_ps(_mm256_set1_epi16((short)half));
+}
+
 /* A whole, aligned vector, past the cache. Only for tasks, whose end makes it visible. */
 SP_INLINE void sp_stream(float *to, sp_vector value)
 {

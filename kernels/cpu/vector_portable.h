@@ -32,6 +32,26 @@ static inline void sp_store_halves(void *to, bool is_fp16, sp_vector value, unsi
         ((uint16_t *)to)[lane] = (is_fp16 ? sp_to_fp16 : sp_to_bf16)(value[lane]);
 }
 
+/* Both may read into the scale and bias, which make up for any lanes that the row lacks. */
+SP_INLINE sp_int_vector sp_load_int8(const void *from, unsigned count)
+{
+    (void)count;
+    const unsigned char *bytes = from;
+    return (sp_int_vector){bytes[0], bytes[1], bytes[2], bytes[3]};
+}
+
+SP_INLINE sp_int_vector sp_load_int4(const void *from, unsigned count)
+{
+    (void)count;
+    const unsigned char *bytes = from;
+    return (sp_int_vector){bytes[0], bytes[0] >> 4, bytes[1], bytes[1] >> 4} & 15;
+}
+
+SP_INLINE sp_vector sp_broadcast_half(uint16_t half)
+{
+    return sp_broadcast(sp_from_fp16(half));
+}
+
 SP_INLINE void sp_stream(float *to, sp_vector value)
 {
     sp_store(to, value, SP_LANES);

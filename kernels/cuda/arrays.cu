@@ -13,16 +13,26 @@ SP_DEVICE uint64_t item_of(const Share &share, int turn)
     return (uint64_t{share.block} * in_flight + turn) * block_threads + threadIdx.x;
 }
 
+/* A thread takes a value, or a whole row that is quantized. */
+SP_SHARED_INLINE uint32_t items_per_row(const sp_cell &cell)
+{
+    return sp_is_quantized(cell.dtype) ? 1 : cell.width;
+}
+
 __global__ void fill_kernel(Grid grid, const sp_fill *jobs)
 {
     const Share share = grid.share();
     const sp_fill job = jobs[share.job];
     for (int turn = 0; turn < in_flight; turn++) {
         const uint64_t element = item_of(share, turn);
-        const uint64_t index = element / job.cell.width;
+        const uint64_t index = element / items_per_row(job.cell);
         const uint32_t column = element % job.cell.width;
         if (index >= job.cell.rows)
             return;
+        if (sp_is_quantized(job.cell.dtype)) {
+            sp_fill_quantized(&job, index);
+            continue;
+        }
         const uint32_t row = job.rows ? job.rows[index] : index;
         const float value = sp_initial_weight(sp_fill_key(&job, index), job.first_column + column,
                                               job.low, job.span);
@@ -33,7 +43,7 @@ __global__ void fill_kernel(Grid grid, const sp_fill *jobs)
 void fill(sp_queue *queue, const sp_fill *jobs, size_t count)
 {
     run_jobs(queue, fill_kernel, {count, jobs}, [](const sp_fill &job) {
-        return blocks_for(uint64_t{job.cell.rows} * job.cell.width, in_flight);
+        return blocks_for(uint64_t{job.cell.rows} * items_per_row(job.cell), in_flight);
     });
 }
 

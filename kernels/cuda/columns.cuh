@@ -22,6 +22,13 @@ SP_SHARED_INLINE bool is_aligned(const void *address, size_t bytes)
     return reinterpret_cast<uintptr_t>(address) % bytes == 0;
 }
 
+/* `changed` is NULL, or has a bit for each row. Nothing waits for the result. */
+SP_DEVICE void mark(uint32_t *changed, uint32_t row)
+{
+    if (changed)
+        atomicOr(&changed[row / 32], 1U << row % 32);
+}
+
 /* The columns from `first` on, of which the row has `left`: perhaps more than a thread takes. */
 struct Columns {
     uint32_t first, left;

@@ -1,5 +1,5 @@
 /* A dynamic table's map, a thread per key. Only the order within a chain depends on timing. */
-#include "kernels/cuda/launch.cuh"
+#include "kernels/cuda/columns.cuh"
 
 namespace sp
 {
@@ -45,8 +45,10 @@ SP_DEVICE void find_key(const sp_find &job, uint32_t i, sp_tally &tally)
     const int64_t old = atomicExch(reinterpret_cast<unsigned long long *>(stamp),
                                    static_cast<unsigned long long>(job.stamp));
     job.log[i] = old;
-    if (old != job.stamp)
-        atomicAdd(&tally.stamped, 1U);
+    if (old == job.stamp)
+        return;
+    atomicAdd(&tally.stamped, 1U);
+    mark(job.map.changed, slot);
 }
 
 __global__ void find_kernel(Grid grid, const sp_find *jobs)
@@ -81,6 +83,7 @@ __global__ void insert_kernel(sp_insert job)
         atomicExch(&job.map.heads[sp_bucket_of(&job.map, job.keys[i])], job.slots[i]);
     job.map.entries[job.slots[i]] = {job.keys[i], job.stamps ? job.stamps[i] : job.stamp, next,
                                      job.birth};
+    mark(job.map.changed, job.slots[i]);
 }
 
 void insert(sp_queue *queue, const sp_insert *job)
@@ -122,20 +125,33 @@ void split(sp_queue *queue, const sp_map *map, uint32_t first)
     launch(queue, split_kernel, blocks_for(map->buckets - first), *map, first);
 }
 
-__global__ void gather_rows_kernel(uint16_t *to, const uint16_t *from, uint64_t width,
-                                   const uint32_t *rows, uint32_t count)
+template <class Unit>
+__global__ void pack_rows_kernel(Unit *packed, Unit *array, uint64_t width, const uint32_t *rows,
+                                 uint32_t count, bool unpacks)
 {
     const uint64_t i = thread_number();
-    if (i < count * width)
-        to[i] = from[rows[i / width] * width + i % width];
+    if (i >= count * width)
+        return;
+    Unit &unit = array[rows[i / width] * width + i % width];
+    if (unpacks)
+        unit = packed[i];
+    else
+        packed[i] = unit;
 }
 
-void gather_rows(sp_queue *queue, void *to, const void *from, size_t row_bytes,
-                 const uint32_t *rows, uint32_t count)
+void pack_rows(sp_queue *queue, void *packed, void *array, size_t row_bytes, const uint32_t *rows,
+               uint32_t count, bool unpacks)
 {
-    launch(queue, gather_rows_kernel, blocks_for(count * row_bytes / 2),
-           static_cast<uint16_t *>(to), static_cast<const uint16_t *>(from), row_bytes / 2, rows,
-           count);
+    const auto move = [&](auto unit) {
+        using Unit = decltype(unit);
+        launch(queue, pack_rows_kernel<Unit>, blocks_for(count * row_bytes / sizeof unit),
+               static_cast<Unit *>(packed), static_cast<Unit *>(array), row_bytes / sizeof unit,
+               rows, count, unpacks);
+    };
+    if (row_bytes % 4 == 0)
+        move(uint32_t{});
+    else
+        move(uint8_t{});
 }
 
 } // namespace
@@ -147,5 +163,5 @@ void sp_use_cuda_map(sp_device_ops *ops)
     ops->insert = sp::insert;
     ops->vacate = sp::vacate;
     ops->split = sp::split;
-    ops->gather_rows = sp::gather_rows;
+    ops->pack_rows = sp::pack_rows;
 }

@@ -139,12 +139,12 @@ template <bool IsMax> SP_DEVICE uint32_t fill_window(Board &board, const Run &ru
 }
 
 /* Takes the window's ids, which end at `end`. The loads cross the bags' borders. */
-template <class Format, uint32_t Unit, bool IsMax>
-SP_DEVICE void gather(Board &board, Run &run, uint32_t end, Columns columns, Pooled<IsMax> &pooled)
+template <class Table, bool IsMax>
+SP_DEVICE void gather(Board &board, const Table &table, Run &run, uint32_t end, Columns columns,
+                      Pooled<IsMax> &pooled)
 {
     constexpr int count = IsMax ? in_flight : SP_POOL_IN_FLIGHT;
     const sp_lookup &lookup = board.job.lookup;
-    const Piece<Format, Unit> table(lookup.cell, columns);
 #pragma unroll 1
     for (const Entry *entries = board.window(); run.first < end;
          entries += count, run.first += count) {
@@ -168,21 +168,31 @@ SP_DEVICE void gather(Board &board, Run &run, uint32_t end, Columns columns, Poo
 }
 
 /* The whole block must call this. */
-template <bool IsMax> SP_DEVICE void pool_run(Board &board, Run run, Columns columns)
+template <bool IsMax, bool IsQuantized>
+SP_DEVICE void pool_run(Board &board, Run run, Columns columns)
 {
     Pooled<IsMax> pooled;
     do {
         const uint32_t end = run.first < run.stop ? fill_window<IsMax>(board, run) : 0;
         __syncthreads();
-        with_format(board.job.lookup.cell.dtype, [&](auto format) {
-            using Format = decltype(format);
+        const sp_cell &cell = board.job.lookup.cell;
+        const auto take = [&](auto table) { gather(board, table, run, end, columns, pooled); };
+        if constexpr (IsQuantized) {
             if (board.job.unit == 4)
-                gather<Format, 4>(board, run, end, columns, pooled);
-            else if (!IsMax && board.job.unit == 2)
-                gather<Format, 2>(board, run, end, columns, pooled);
+                with_quantized_piece<true>(cell, columns, take);
             else
-                gather<Format, 1>(board, run, end, columns, pooled);
-        });
+                with_quantized_piece<false>(cell, columns, take);
+        } else {
+            with_format(cell.dtype, [&](auto format) {
+                using Format = decltype(format);
+                if (board.job.unit == 4)
+                    take(Piece<Format, 4>(cell, columns));
+                else if (!IsMax && board.job.unit == 2)
+                    take(Piece<Format, 2>(cell, columns));
+                else
+                    take(Piece<Format, 1>(cell, columns));
+            });
+        }
     } while (__syncthreads_or(run.first < run.stop));
     if (run.bag == SP_NONE)
         return;
@@ -191,8 +201,9 @@ template <bool IsMax> SP_DEVICE void pool_run(Board &board, Run run, Columns col
     while (++run.bag % board.job.bags_per_run != 0 && run.bag < board.job.lookup.list.bags);
 }
 
-/* Sums and maxima are two kernels, so that sums have registers for more rows. */
-template <bool IsMax>
+/* Maxima and quantized rows have kernels of their own, so that sums of floats have registers for
+ * more rows. */
+template <bool IsMax, bool IsQuantized>
 __global__ void __launch_bounds__(block_threads, SP_POOL_BLOCKS)
     pool_kernel(Grid grid, const Pooling *jobs)
 {
@@ -218,8 +229,8 @@ __global__ void __launch_bounds__(block_threads, SP_POOL_BLOCKS)
     /* The last strip may pass the row's end. Such threads repeat its last piece, and store nothing.
      */
     const uint32_t width = job.lookup.cell.width;
-    pool_run<IsMax>(board, run,
-                    {4 * SP_MIN(piece, quads_of(width) - 1), columns_from(4 * piece, width).left});
+    pool_run<IsMax, IsQuantized>(
+        board, run, {4 * SP_MIN(piece, quads_of(width) - 1), columns_from(4 * piece, width).left});
 }
 
 template <bool IsMax> SP_DEVICE void join_spans(const Pooling &job, uint32_t span, Columns columns)
@@ -305,27 +316,40 @@ uint64_t lay_out(Pooling &job)
     return bag_blocks + blocks(2 * span_count(list));
 }
 
+template <bool IsMax, bool IsQuantized> uint64_t blocks_of_kind(Pooling &job)
+{
+    const sp_lookup &lookup = job.lookup;
+    return lookup.is_max == IsMax && sp_is_quantized(lookup.cell.dtype) == IsQuantized
+               ? lay_out(job)
+               : 0;
+}
+
 void pool(sp_queue *queue, const sp_lookup *lookups, size_t count)
 {
     Staged<Pooling> jobs{count};
-    Deal sums(count), maxima(count), joins(count);
+    Deal sums(count), maxima(count), quantized_sums(count), quantized_maxima(count), joins(count);
     Upload upload;
     sp_arena workspace = {
         static_cast<char *>(sp_cuda_workspace(queue, pool_workspace(lookups, count))), 0};
-    if (count == 0 || !upload.pack(queue, jobs, sums, maxima, joins))
+    if (count == 0 ||
+        !upload.pack(queue, jobs, sums, maxima, quantized_sums, quantized_maxima, joins))
         return;
     for (size_t j = 0; j < count; j++) {
         jobs.host[j].lookup = lookups[j];
         jobs.host[j].spans = take_spans(lookups[j], &workspace);
     }
-    sums.deal(jobs, [](Pooling &job) { return job.lookup.is_max ? 0 : lay_out(job); });
-    maxima.deal(jobs, [](Pooling &job) { return job.lookup.is_max ? lay_out(job) : 0; });
+    sums.deal(jobs, blocks_of_kind<false, false>);
+    maxima.deal(jobs, blocks_of_kind<true, false>);
+    quantized_sums.deal(jobs, blocks_of_kind<false, true>);
+    quantized_maxima.deal(jobs, blocks_of_kind<true, true>);
     joins.deal(jobs, [](const Pooling &job) {
         return blocks_for(uint64_t{span_count(job.lookup.list)} * quads_of(job.lookup.cell.width));
     });
     upload.send(queue);
-    sums.launch(queue, upload, pool_kernel<false>, upload[jobs]);
-    maxima.launch(queue, upload, pool_kernel<true>, upload[jobs]);
+    sums.launch(queue, upload, pool_kernel<false, false>, upload[jobs]);
+    maxima.launch(queue, upload, pool_kernel<true, false>, upload[jobs]);
+    quantized_sums.launch(queue, upload, pool_kernel<false, true>, upload[jobs]);
+    quantized_maxima.launch(queue, upload, pool_kernel<true, true>, upload[jobs]);
     joins.launch(queue, upload, join_spans_kernel, upload[jobs]);
 }
 

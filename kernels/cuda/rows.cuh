@@ -54,7 +54,7 @@ struct Bf16 {
     }
 };
 
-/* Gives use(format). The pragma lets the host pass a function of its own. */
+/* Gives use(format), for a float type. The pragma lets the host pass a function of its own. */
 #pragma nv_exec_check_disable
 template <class Function> SP_HOST_AND_DEVICE auto with_format(shardplan_dtype dtype, Function use)
 {
@@ -65,6 +65,9 @@ template <class Function> SP_HOST_AND_DEVICE auto with_format(shardplan_dtype dt
         return use(Fp16{});
     case SHARDPLAN_BF16:
         return use(Bf16{});
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        break;
     }
     __builtin_unreachable();
 }
@@ -78,7 +81,7 @@ inline uint32_t value_bytes(shardplan_dtype dtype)
 /* Whether each row can be moved in aligned units of so many columns. */
 inline bool has_units_of(const sp_cell &cell, uint32_t columns)
 {
-    const uint32_t bytes = columns * value_bytes(cell.dtype);
+    const uint32_t bytes = columns * (sp_is_quantized(cell.dtype) ? 1 : value_bytes(cell.dtype));
     return cell.width % columns == 0 && cell.row_bytes % bytes == 0 &&
            is_aligned(cell.weights, bytes);
 }
@@ -155,7 +158,65 @@ template <class Format, uint32_t Unit> struct Piece {
     }
 };
 
-/* 4 columns of a cell of any dtype. Whole promises has_units_of(cell, 4). */
+/* 4 columns of a quantized row, with its scale and bias. Whole promises has_units_of(cell, 4). */
+template <bool IsInt4, bool Whole> struct QuantizedPiece {
+    static constexpr shardplan_dtype dtype = IsInt4 ? SHARDPLAN_INT4 : SHARDPLAN_INT8;
+
+    const char *first; /* of row 0 */
+    uint32_t row_bytes, to_scaling;
+
+    SP_DEVICE QuantizedPiece(const sp_cell &cell, Columns columns)
+        : first(static_cast<char *>(cell.weights) + sp_wholes_bytes(dtype, columns.first)),
+          row_bytes(cell.row_bytes),
+          to_scaling(row_bytes - sp_scaling_bytes(dtype) - sp_wholes_bytes(dtype, columns.first))
+    {
+    }
+
+    template <class T> static SP_DEVICE uint32_t read(const char *from)
+    {
+        if (Whole)
+            return __ldg(reinterpret_cast<const T *>(from));
+        uint32_t bits = 0;
+#pragma unroll
+        for (uint32_t i = 0; i < sizeof(T); i++)
+            bits |= uint32_t{__ldg(reinterpret_cast<const uint8_t *>(from) + i)} << 8 * i;
+        return bits;
+    }
+
+    /* Columns that the row lacks are read from its scale. */
+    template <bool> SP_DEVICE Stored load(uint32_t row) const
+    {
+        const char *from = first + uint64_t{row} * row_bytes;
+        if (IsInt4)
+            return {{read<uint16_t>(from), read<uint32_t>(from + to_scaling)}};
+        return {{read<uint32_t>(from), read<uint32_t>(from + to_scaling),
+                 read<uint32_t>(from + to_scaling + 4)}};
+    }
+
+    static SP_DEVICE Floats decode(const Stored &stored)
+    {
+        constexpr uint32_t bits = IsInt4 ? 4 : 8;
+        const float scale = IsInt4 ? Fp16::decode(stored.at[1]) : Fp32::decode(stored.at[1]);
+        const float bias = IsInt4 ? Fp16::decode(stored.at[1] >> 16) : Fp32::decode(stored.at[2]);
+        Floats values;
+#pragma unroll
+        for (uint32_t i = 0; i < 4; i++)
+            values.at[i] = fmaf(static_cast<float>(stored.at[0] >> i * bits & ((1U << bits) - 1)),
+                                scale, bias);
+        return values;
+    }
+};
+
+template <bool Whole, class Function>
+SP_DEVICE void with_quantized_piece(const sp_cell &cell, Columns columns, Function use)
+{
+    if (cell.dtype == SHARDPLAN_INT4)
+        use(QuantizedPiece<true, Whole>(cell, columns));
+    else
+        use(QuantizedPiece<false, Whole>(cell, columns));
+}
+
+/* 4 columns of a cell of any float type. Whole promises has_units_of(cell, 4). */
 template <bool Whole> struct Quad {
     template <class Format> using Of = Piece<Format, Whole ? 4 : 1>;
 
@@ -188,6 +249,8 @@ template <bool Whole> struct Quad {
     {
         with_format(cell.dtype,
                     [&](auto format) { Of<decltype(format)>(cell, columns).store(row, values); });
+        if (columns.first == 0)
+            mark(cell.changed, row);
     }
 };
 

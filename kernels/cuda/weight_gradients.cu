@@ -27,18 +27,23 @@ SP_DEVICE void dot_rows(const sp_lookup &lookup, const Team &team, uint32_t firs
             bags[k] = bags[k - 1];
     }
     team.for_columns(lookup.cell.width, [&](Columns columns) {
-        Stored stored[in_flight] = {};
-        Quad<Whole>::with_loader(lookup.cell, columns, [&](auto load_row) {
+        const auto take = [&](auto table) {
+            Stored stored[in_flight] = {};
 #pragma unroll
             for (int k = 0; k < in_flight; k++) {
                 if (rows[k] != SP_NONE)
-                    stored[k] = load_row(rows[k]);
+                    stored[k] = table.template load<true>(rows[k]);
             }
-        });
 #pragma unroll
-        for (int k = 0; k < in_flight; k++)
-            sums[k] += dot(Quad<Whole>::decode(lookup.cell, stored[k]),
-                           values_of(lookup.matrix, bags[k], columns));
+            for (int k = 0; k < in_flight; k++)
+                sums[k] += dot(table.decode(stored[k]), values_of(lookup.matrix, bags[k], columns));
+        };
+        if (sp_is_quantized(lookup.cell.dtype))
+            with_quantized_piece<Whole>(lookup.cell, columns, take);
+        else
+            with_format(lookup.cell.dtype, [&](auto format) {
+                take(Piece < decltype(format), Whole ? 4 : 1 > (lookup.cell, columns));
+            });
     });
 #pragma unroll
     for (int k = 0; k < in_flight; k++) {

@@ -7,6 +7,10 @@ static void fill(sp_queue *queue, const sp_fill *jobs, size_t count)
     (void)queue;
     for (const sp_fill *job = jobs; count > 0; job++, count--) {
         for (uint32_t i = 0; i < job->cell.rows; i++) {
+            if (sp_is_quantized(job->cell.dtype)) {
+                sp_fill_quantized(job, i);
+                continue;
+            }
             const uint32_t row = job->rows ? job->rows[i] : i;
             const uint64_t key = sp_fill_key(job, i);
             for (uint32_t column = 0; column < job->cell.width; column++) {

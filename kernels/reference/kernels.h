@@ -19,6 +19,9 @@ static inline float sp_reference_load(const void *row, shardplan_dtype dtype, ui
         return sp_from_fp16(((const uint16_t *)row)[column]);
     case SHARDPLAN_BF16:
         return sp_from_bf16(((const uint16_t *)row)[column]);
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        return (float)sp_whole_at(row, dtype, column);
     }
     __builtin_unreachable();
 }
@@ -35,13 +38,21 @@ static inline void sp_reference_store(void *row, shardplan_dtype dtype, uint32_t
         break;
     case SHARDPLAN_BF16:
         ((uint16_t *)row)[column] = sp_to_bf16(value);
+        break;
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        __builtin_unreachable();
     }
 }
 
 static inline float sp_reference_weight(const sp_cell *cell, uint32_t row, uint32_t column)
 {
-    return sp_reference_load((char *)cell->weights + (size_t)row * cell->row_bytes, cell->dtype,
-                             column);
+    const char *stored = (const char *)cell->weights + (size_t)row * cell->row_bytes;
+    const float value = sp_reference_load(stored, cell->dtype, column);
+    if (!sp_is_quantized(cell->dtype))
+        return value;
+    const sp_scaling scaling = sp_scaling_of(stored, cell->dtype, cell->width);
+    return fmaf(value, scaling.scale, scaling.bias);
 }
 
 static inline void sp_reference_set_weight(const sp_cell *cell, uint32_t row, uint32_t column,
@@ -49,6 +60,8 @@ static inline void sp_reference_set_weight(const sp_cell *cell, uint32_t row, ui
 {
     sp_reference_store((char *)cell->weights + (size_t)row * cell->row_bytes, cell->dtype, column,
                        value);
+    if (cell->changed)
+        cell->changed[row / 32] |= 1U << row % 32;
 }
 
 static inline float sp_reference_value(const sp_bag_matrix *matrix, uint32_t bag, uint32_t column)

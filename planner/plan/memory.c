@@ -16,6 +16,7 @@ enum {
     PER_MAX_ID = 24,       /* the same with its winners, which max keeps per id */
     PER_DEDUPED_ID = 28,   /* its index, its place among the distinct, and a hash table */
     PER_STORED_ROW = 31,   /* a dynamic row's entry, buckets and share of the oldest */
+    PER_LOST_ROW = 8,      /* its key, from its dropping to the next save */
     PER_KEY = 20,          /* its slot, its old stamp, and its place among the new */
     PER_STORE = 8192,      /* the least of its pieces and of its oldest rows */
     GPU_SPAN_IDS = 256,    /* a GPU sums hot rows and long bags in such pieces */
@@ -93,7 +94,8 @@ static double store_bytes(const sp_table *table, const sp_cut *cut, int64_t rows
     const double share = (double)rows, row_bytes = (double)sp_memory_total(sp_storage_memory(
                                            table->dtype, table->optimizer.type, 1, columns));
     const double more = 1 + (cut->row_bands > 1 ? 5 * sqrt(share) + SP_MIN(share / 16, ids) : 0);
-    return PER_STORE + 2 * row_bytes + SP_MIN(share, 1 << 17) * 2 + share * PER_STORED_ROW +
+    return PER_STORE + 2 * row_bytes + SP_MIN(share, 1 << 17) * 2 +
+           share * (PER_STORED_ROW + (table->optimizer.type ? PER_LOST_ROW : 0)) +
            more * (row_bytes + PER_STORED_ROW);
 }
 
@@ -138,6 +140,8 @@ sp_memory sp_shard_memory(const shardplan_plan *plan, const sp_table *table, con
     sp_memory memory = sp_storage_memory(table->dtype, table->optimizer.type, rows, columns);
     memory.buffers = with_headroom(
         bytes + row_update_bytes(plan, table, cut, (double)rows, (double)columns, ids, bags));
+    if (sp_can_change(table))
+        memory.buffers = sp_add(memory.buffers, sp_mark_bytes(rows));
     if (sp_is_dynamic(table))
         memory.buffers =
             sp_add(memory.buffers, sp_whole_bytes(store_bytes(table, cut, rows, columns, ids)));
@@ -153,7 +157,7 @@ static double home_bytes(const shardplan_plan *plan, const sp_table *table, size
     const double bags = table->pooling == SHARDPLAN_POOL_NONE ? ids : (double)plan->batch_size;
     const sp_cut uncut = {.row_bands = 1, .column_bands = 1};
     return 2 * PER_FEATURE + ids * (PER_DEDUPED_ID + (table->weighted ? 4 : 0)) +
-           distinct * (sp_mean_row_bytes(table->dtype, width) +
+           distinct * (sp_mean_row_bytes(sp_value_dtype(table->dtype), width) +
                        (table->optimizer.type ? width * sizeof(float) : 0)) +
            row_update_bytes(plan, table, &uncut, distinct, width, ids, bags) -
            (table->optimizer.type || table->max_norm > 0 ? ids * PER_SORTED_ID : 0);

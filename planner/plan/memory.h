@@ -28,6 +28,12 @@ static inline void sp_memory_add(sp_memory *sum, sp_memory more)
 /* The weights and state of one shard. */
 sp_memory sp_storage_memory(shardplan_dtype dtype, shardplan_optimizer_type optimizer, int64_t rows,
                             int64_t columns);
+/* A bit for each row of a table that can change, to save only those that did. */
+static inline int64_t sp_mark_bytes(int64_t rows)
+{
+    return sp_divide_up(rows, 32) * (int64_t)sizeof(uint32_t);
+}
+
 /* The weights and state of one copy. */
 double sp_table_bytes(const sp_table *table);
 

@@ -93,6 +93,11 @@ static inline bool sp_is_dynamic(const sp_table *table)
     return table->ids == SHARDPLAN_IDS_DYNAMIC;
 }
 
+static inline bool sp_can_change(const sp_table *table)
+{
+    return table->optimizer.type != SHARDPLAN_NO_OPTIMIZER || table->max_norm > 0;
+}
+
 /* -1 for none, as with raw ids. */
 static inline int64_t sp_padding_row(const sp_table *table)
 {

@@ -79,7 +79,7 @@ static sp_flow distinct_flow(const sp_table *table, double ids)
                      ids,
                      ids * id_bytes(table),
                      ids * sizeof(float),
-                     ids * (table->dtype == SHARDPLAN_FP32 ? 4 : 2)};
+                     ids * (sp_value_dtype(table->dtype) == SHARDPLAN_FP32 ? 4 : 2)};
 }
 
 sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cut *cut,
@@ -110,7 +110,7 @@ sp_flow sp_expected_flow(const shardplan_plan *plan, size_t feature, const sp_cu
     const bool are_stored_values = is_max || (!has_offsets && !table->weighted);
     flow.forward_column_bytes =
         flow.column_bytes -
-        (are_stored_values && table->dtype != SHARDPLAN_FP32 ? 2 * flow.bags : 0);
+        (are_stored_values && sp_value_dtype(table->dtype) != SHARDPLAN_FP32 ? 2 * flow.bags : 0);
     return flow;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     double limits, needed, dense;
     double shared; /* the tables that are not replicated: all that more ranks would share */
     double by_batch, by_dtype, by_optimizer, by_sharding; /* what each change would save */
+    double by_int8, by_int4;
     shardplan_optimizer_type leaner;
     sp_largest largest;
     sp_holding largest_replica;
@@ -71,6 +72,10 @@ static void count_table(account *sum, const shardplan_plan *one_sample, const sp
     const double bytes = storage_bytes(sum, table, table->dtype, optimizer);
     const shardplan_optimizer_type leaner = sp_optimizer_kinds[optimizer].leaner;
     sum->by_dtype += fmax(bytes - storage_bytes(sum, table, SHARDPLAN_BF16, optimizer), 0);
+    if (!optimizer && table->max_norm == 0) {
+        sum->by_int8 += fmax(bytes - storage_bytes(sum, table, SHARDPLAN_INT8, optimizer), 0);
+        sum->by_int4 += fmax(bytes - storage_bytes(sum, table, SHARDPLAN_INT4, optimizer), 0);
+    }
     if (leaner) {
         sum->by_optimizer += bytes - storage_bytes(sum, table, table->dtype, leaner);
         sum->leaner = leaner;
@@ -202,6 +207,13 @@ static void suggest_savings(const account *sum, double least, sp_text *text)
     }
     if (sum->by_dtype > least)
         sp_text_printf(text, "; dtype fp16 or bf16 (saves %s)", sp_format_size(sum->by_dtype).text);
+    if (sum->by_int8 > least)
+        sp_text_printf(text, "; dtype int8 for the tables that only look up (saves %s)",
+                       sp_format_size(sum->by_int8).text);
+    if (sum->by_int4 > least)
+        sp_text_printf(text, "; dtype int4 for %s (saves %s)",
+                       sum->by_int8 > least ? "those" : "the tables that only look up",
+                       sp_format_size(sum->by_int4).text);
     if (sum->by_optimizer > least)
         sp_text_printf(text, "; optimizer %s (saves %s)", shardplan_optimizer_name(sum->leaner),
                        sp_format_size(sum->by_optimizer).text);

@@ -85,6 +85,19 @@ static void read_ids(const sp_node *node, sp_table *table)
                   shardplan_id_kind_name(table->ids));
 }
 
+static void check_quantized(const sp_node *node, const sp_table *table)
+{
+    const sp_node dtype = sp_member(node, "dtype"), max_norm = sp_member(node, "max_norm");
+    const char *name = shardplan_dtype_name(table->dtype);
+    if (table->optimizer.type != SHARDPLAN_NO_OPTIMIZER)
+        sp_fault_at(&dtype,
+                    "is %s, whose rows cannot be trained, but the table has the optimizer %s; give "
+                    "it \"optimizer\": \"none\", or fp32, fp16 or bf16",
+                    name, shardplan_optimizer_name(table->optimizer.type));
+    if (table->max_norm > 0)
+        sp_refuse(&max_norm, "only with fp32, fp16 or bf16, as %s rows cannot be changed", name);
+}
+
 static void estimate_repeats(shardplan_plan *plan, const sp_table *table)
 {
     /* From fewer draws, the margins for error would outweigh all that the distinct route saves. */
@@ -115,6 +128,8 @@ static void read_table(const sp_node *node, shardplan_plan *plan, json_t *reader
     read_pooling_factors(&factors, table->feature_count,
                          &plan->pooling_factors[table->first_feature]);
     read_ids(node, table);
+    if (sp_is_quantized(table->dtype))
+        check_quantized(node, table);
     sp_read_id_profile(&profile, table);
     if (table->rows > 0)
         estimate_repeats(plan, table);

@@ -1,4 +1,4 @@
-"""Plans for sharded embedding tables. `shardplan.torch` runs them under a PyTorch model."""
+"""Plans and serves embedding tables. `shardplan.torch` shards them under a PyTorch model."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._library import Error, planner, text
+from ._model import Model
 from ._plan import Plan
 from ._profiler import Profiler
 
 if TYPE_CHECKING:
     from . import torch as torch
 
-__all__ = ["Error", "Plan", "Profiler"]
+__all__ = ["Error", "Model", "Plan", "Profiler"]
 __version__ = text(planner.shardplan_version())
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,12 @@ from ._native.declarations import ffi as ffi
 
 NATIVE = Path(__file__).resolve().parent / "_native"
 planner = ffi.dlopen(str(NATIVE / "lib/libshardplan.so.0"))
+
+
+@functools.cache
+def runtime() -> Any:
+    """Loaded on first use: after PyTorch, both share its OpenMP threads."""
+    return ffi.dlopen(str(NATIVE / "lib/libshardplan-runtime.so.0"))
 
 
 class Error(RuntimeError):

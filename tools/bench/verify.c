@@ -55,6 +55,10 @@ int64_t bench_row_bytes(shardplan_dtype dtype, int64_t width)
     case SHARDPLAN_FP16:
     case SHARDPLAN_BF16:
         return 2 * width;
+    case SHARDPLAN_INT8:
+        return width + 8;
+    case SHARDPLAN_INT4:
+        return (width + 1) / 2 + 4;
     }
     abort();
 }
@@ -75,8 +79,28 @@ static double read_value(tool_job *job, shardplan_dtype dtype, const char *row, 
     case SHARDPLAN_BF16:
         as.bits <<= 16;
         return as.value;
+    case SHARDPLAN_INT8:
+    case SHARDPLAN_INT4:
+        break;
     }
     abort();
+}
+
+static double read_weight(tool_job *job, const shardplan_local_shard *shard, int64_t row,
+                          int64_t column)
+{
+    const int64_t bytes = bench_row_bytes(shard->dtype, shard->row_stride);
+    const char *start = (const char *)shard->weights + row * bytes;
+    if (shard->dtype != SHARDPLAN_INT8 && shard->dtype != SHARDPLAN_INT4)
+        return read_value(job, shard->dtype, start, column);
+    const bool is_int4 = shard->dtype == SHARDPLAN_INT4;
+    const shardplan_dtype scale_type = is_int4 ? SHARDPLAN_FP16 : SHARDPLAN_FP32;
+    const char *scale = start + bytes - bench_row_bytes(scale_type, 2);
+    unsigned char byte = 0;
+    download(job, &byte, start + (is_int4 ? column / 2 : column), 1);
+    const int whole = is_int4 ? byte >> column % 2 * 4 & 15 : byte;
+    return fmaf((float)whole, (float)read_value(job, scale_type, scale, 0),
+                (float)read_value(job, scale_type, scale, 1));
 }
 
 /* Gives the place of its first id in the batch. */
@@ -157,9 +181,7 @@ static void add_shard(tool_job *job, const shardplan_table *table, const sample 
         const int64_t row = bench_row_of(table, bag[i].id) - shard->row_offset;
         if (row < 0 || row >= shard->rows || !takes_part(table, bag[i].id))
             continue;
-        const int64_t start = row * bench_row_bytes(shard->dtype, shard->row_stride);
-        add_value(out, bag[i].weight * read_value(job, shard->dtype,
-                                                  (const char *)shard->weights + start, column));
+        add_value(out, bag[i].weight * read_weight(job, shard, row, column));
     }
 }
 

@@ -20,15 +20,18 @@ static bool spare_plan_and_batches(tool_job *job, const run_files *files, tool_r
 static bool spare_weights(tool_job *job, run_files *files)
 {
     const tool_result output = {"--output", files->output}, save = {"--save", files->save};
+    const tool_result changes = {"--save-changes", files->save_changes};
     const shardplan_tensors *file;
     bool ok = true;
     for (size_t f = 0; ok && (file = shardplan_weights_file(files->weights, f)); f++) {
-        ok = tool_spare_file(output, "the weights", shardplan_tensors_path(file), &job->error);
+        ok = tool_spare_file(output, "the weights", shardplan_tensors_path(file), &job->error) &&
+             tool_spare_file(changes, "the weights", shardplan_tensors_path(file), &job->error);
         files->saves_over_weights |= tool_same_file(files->save, shardplan_tensors_path(file));
     }
     for (size_t i = 0; ok && i < files->weight_paths.count; i++) {
         const char *path = files->weight_paths.items[i];
         ok = tool_spare_file(output, "the index", path, &job->error) &&
+             tool_spare_file(changes, "the index", path, &job->error) &&
              (files->saves_over_weights || tool_spare_file(save, "the index", path, &job->error));
     }
     return ok;
@@ -134,33 +137,58 @@ static void open_weights(tool_job *job, run_files *files)
 
 bool files_check(tool_job *job, run_files *files)
 {
-    if (tool_same_file(files->output, files->save))
-        job_fail(job, "--output and --save both name %s; give each its own file", files->save);
-    else if (spare_plan_and_batches(job, files, (tool_result){"--output", files->output}) &&
-             spare_plan_and_batches(job, files, (tool_result){"--save", files->save}) &&
-             check_batches(job, files))
+    const tool_result results[] = {{"--output", files->output},
+                                   {"--save", files->save},
+                                   {"--save-changes", files->save_changes}};
+    const size_t count = sizeof results / sizeof *results;
+    for (size_t i = 0; !job->error && i < count; i++) {
+        for (size_t other = 0; other < i; other++) {
+            if (tool_same_file(results[other].path, results[i].path))
+                job_fail(job, "%s and %s both name %s; give each its own file", results[other].flag,
+                         results[i].flag, results[i].path);
+        }
+        if (!job->error)
+            spare_plan_and_batches(job, files, results[i]);
+    }
+    if (!job->error && check_batches(job, files))
         spare_trained_checkpoint(job, files);
-    if (!job_agree(job) || !try_writing(job, files->output) || !try_writing(job, files->save))
+    if (!job_agree(job))
         return false;
+    for (size_t i = 0; i < count; i++) {
+        if (!try_writing(job, results[i].path))
+            return false;
+    }
     open_weights(job, files);
     return job_agree(job);
 }
 
-static shardplan_checkpoint_options options_to_save(const run_files *files)
+/* Unless it `writes`, it only checks. */
+static bool save_to(tool_job *job, const run_files *files, bool changes_only, bool writes)
 {
-    return (shardplan_checkpoint_options){.size = sizeof(shardplan_checkpoint_options),
-                                          .metadata_keys = files->metadata_keys,
-                                          .metadata_values = files->metadata_values,
-                                          .metadata_count = files->metadata_count,
-                                          .partial_path = partial_checkpoint,
-                                          .keep_other_tensors = files->saves_over_weights};
-}
-
-static bool check_save(tool_job *job, const run_files *files)
-{
-    const shardplan_checkpoint_options options = options_to_save(files);
-    return !files->save || shardplan_checkpoint_check_save(job->runtime, files->save, &options,
-                                                           &job->error) == SHARDPLAN_OK;
+    const char *path = changes_only ? files->save_changes : files->save;
+    shardplan_error *warnings = NULL;
+    const shardplan_checkpoint_options options = {.size = sizeof options,
+                                                  .metadata_keys = files->metadata_keys,
+                                                  .metadata_values = files->metadata_values,
+                                                  .metadata_count = files->metadata_count,
+                                                  .warnings = &warnings,
+                                                  .partial_path = partial_checkpoint,
+                                                  .keep_other_tensors = files->saves_over_weights,
+                                                  .changes_only = changes_only};
+    if (!path)
+        return true;
+    if ((writes ? shardplan_checkpoint_save
+                : shardplan_checkpoint_check_save)(job->runtime, path, &options, &job->error))
+        return false;
+    if (writes && files->inputs.count > 0 && files->training_steps == 0 &&
+        batch_plan_trains(job->plan))
+        tool_fail(
+            &warnings,
+            "%s was saved, but nothing was trained: the plan has an optimizer, and no --input "
+            "has gradients (FEATURE.grad)",
+            path);
+    job_warn(job, warnings);
+    return true;
 }
 
 bool files_load(tool_job *job, const run_files *files)
@@ -171,28 +199,18 @@ bool files_load(tool_job *job, const run_files *files)
                                                   .warnings = &warnings,
                                                   .warm_start = files->warm_start,
                                                   .no_verify = files->no_verify};
-    if (check_save(job, files) && files->weights)
+    if (save_to(job, files, false, false) && files->weights)
         shardplan_checkpoint_load_weights(job->runtime, files->weights, &options, &job->error);
     job_warn(job, warnings);
     /* Only now is it known whether other files of an index hold some of the tables. */
-    return !job->error && (!files->saves_over_weights || check_save(job, files));
+    return !job->error && (!files->saves_over_weights || save_to(job, files, false, false)) &&
+           save_to(job, files, true, false);
 }
 
+/* The changes go first, as they count from the last save. */
 bool files_save(tool_job *job, const run_files *files)
 {
-    shardplan_error *warnings = NULL;
-    shardplan_checkpoint_options options = options_to_save(files);
-    options.warnings = &warnings;
-    if (shardplan_checkpoint_save(job->runtime, files->save, &options, &job->error) != SHARDPLAN_OK)
-        return false;
-    if (files->inputs.count > 0 && files->training_steps == 0 && batch_plan_trains(job->plan))
-        tool_fail(
-            &warnings,
-            "%s was saved, but nothing was trained: the plan has an optimizer, and no --input "
-            "has gradients (FEATURE.grad)",
-            files->save);
-    job_warn(job, warnings);
-    return true;
+    return save_to(job, files, true, true) && save_to(job, files, false, true);
 }
 
 void files_close(run_files *files)

@@ -10,7 +10,7 @@
 typedef struct {
     /* From the flags. */
     tool_list inputs, weight_paths;
-    const char *output, *save;
+    const char *output, *save, *save_changes;
     bool weights_only, warm_start, no_verify;
     int64_t accumulate;
 

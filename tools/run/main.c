@@ -11,6 +11,14 @@ static bool is_dash(const char *path)
     return path && strcmp(path, "-") == 0;
 }
 
+static const char *dashed_flag(const run_files *files)
+{
+    return is_dash(files->output)         ? "--output"
+           : is_dash(files->save)         ? "--save"
+           : is_dash(files->save_changes) ? "--save-changes"
+                                          : NULL;
+}
+
 static bool compare_requests(tool_job *job, const run_files *files, const model_controls *controls,
                              int64_t seed)
 {
@@ -27,24 +35,25 @@ static bool compare_requests(tool_job *job, const run_files *files, const model_
         {"--no-verify", JOB_SWITCH, .whole = files->no_verify},
         {"--output", JOB_SWITCH, .whole = files->output != NULL},
         {"--save", JOB_SWITCH, .whole = files->save != NULL},
-        {"- as a file to write", JOB_SWITCH,
-         .whole = is_dash(files->output) || is_dash(files->save)}};
+        {"--save-changes", JOB_SWITCH, .whole = files->save_changes != NULL},
+        {"- as a file to write", JOB_SWITCH, .whole = dashed_flag(files) != NULL}};
     return job_compare(job, settings, sizeof settings / sizeof *settings);
 }
 
 static int check_usage(const tool_command *command, const run_files *files)
 {
-    const char *loading = files->weights_only ? "--weights-only"
-                          : files->warm_start ? "--warm-start"
-                          : files->no_verify  ? "--no-verify"
-                                              : NULL;
-    if (files->inputs.count == 0 && (files->output || !files->save))
+    const char *loading = files->weights_only   ? "--weights-only"
+                          : files->warm_start   ? "--warm-start"
+                          : files->no_verify    ? "--no-verify"
+                          : files->save_changes ? "--save-changes"
+                                                : NULL;
+    if (files->inputs.count == 0 && (files->output || !(files->save || files->save_changes)))
         return tool_wrong_usage(command, "--input is missing");
     if (loading && files->weight_paths.count == 0)
         return tool_wrong_usage(command, "%s needs --weights", loading);
-    if (is_dash(files->output) || is_dash(files->save))
+    if (dashed_flag(files))
         return tool_wrong_usage(command, "%s needs a file: tensors cannot go to standard output",
-                                is_dash(files->output) ? "--output" : "--save");
+                                dashed_flag(files));
     return TOOL_CONTINUE;
 }
 
@@ -83,7 +92,7 @@ static void run(tool_job *job, run_files *files, const model_controls *controls,
     /* The output goes last, so that a failed save leaves the older output as it was, too. */
     if (job_load_plan(job) && files_check(job, files) && job_create_runtime(job, options) &&
         files_load(job, files) && run_steps(job, files, controls, &output) &&
-        (!files->save || files_save(job, files)) && output)
+        files_save(job, files) && output)
         shardplan_writer_commit(output, &job->error);
     shardplan_writer_destroy(output);
 }
@@ -95,7 +104,7 @@ int main(int argc, char **argv)
     int64_t seed = 0;
     const tool_flag flags[] = {
         {"input", "BATCH...", "one step per batch file, in order", .list = &files.inputs},
-        {"weights", "FILE...", "start from these weights or checkpoints; the last counts",
+        {"weights", "FILE...", "start from these weights, checkpoints or changes, in order",
          .list = &files.weight_paths},
         {"weights-only", .help = "ignore the optimizer state in --weights",
          .on = &files.weights_only},
@@ -111,6 +120,8 @@ int main(int argc, char **argv)
          .dtype = &controls.output_dtype},
         {"output", "FILE", "write the last step's results", .text = &files.output},
         {"save", "FILE", "write a checkpoint after the last step", .text = &files.save},
+        {"save-changes", "FILE", "write only the rows that changed, to follow the --weights",
+         .text = &files.save_changes},
         {0}};
     const tool_command command = {
         .name = "shardplan-run",

@@ -17,11 +17,10 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 
-from .._library import NATIVE, Error, call, ffi, new
+from .._library import Error, call, ffi, new, runtime
 from ._threads import Turn, Worker
 
-# After torch, so that both share its OpenMP threads.
-library = ffi.dlopen(str(NATIVE / "lib/libshardplan-runtime.so.0"))
+library = runtime()
 
 # So long an interrupted wait goes on, since one that ends leaves the tables usable.
 GRACE_SECONDS = 1.0

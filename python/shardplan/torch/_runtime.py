@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from .._library import ffi, new, planner, text
+from .._library import call, ffi, new, planner, text
 from .._plan import Plan
 from ._ranks import Ranks, keep, library
-from ._tensor import DynamicTensor, Piece, TableTensor
+from ._tensor import BYTES_PER_MESSAGE, OpaqueTensor, Piece, TableTensor, move
 
 DTYPES = {
     torch.float32: library.SHARDPLAN_FP32,
@@ -32,6 +32,7 @@ class Table:
     is_frozen: bool  # on purpose, and not for want of an optimizer
     is_whole: bool  # on every rank
     is_dynamic: bool
+    is_quantized: bool
     features: dict[str, int] = field(default_factory=dict)  # to their numbers in the plan
     weight: TableTensor = field(init=False)
     state: dict[str, TableTensor] = field(default_factory=dict)
@@ -60,7 +61,9 @@ class Runtime:
         for index in range(self.feature_count):
             planner.shardplan_plan_feature(plan._handle, index, feature)
             self.tables[feature.table].features[text(feature.plain_name)] = index
+        self._bands: dict[int, set[tuple[int, int]]] = defaultdict(set)  # of this rank, by table
         self._view_shards()
+        self.writes: list[int] = []  # count_writes(), when the tables were filled, loaded or saved
 
     def _describe(self, index: int) -> Table:
         plan, table = self.plan._handle, new("table")
@@ -74,19 +77,22 @@ class Runtime:
         )
         shape = (table.num_embeddings, table.embedding_dim)
         is_dynamic = table.ids == library.SHARDPLAN_IDS_DYNAMIC
-        is_whole &= not is_dynamic
-        result = Table(index, text(table.name), *shape, kind, table.frozen, is_whole, is_dynamic)
-        result.weight = self._tensor(shape, _TORCH_DTYPES[table.dtype], is_dynamic)
+        is_quantized = table.dtype not in _TORCH_DTYPES
+        is_opaque, is_frozen = is_dynamic or is_quantized, table.frozen or is_quantized
+        kinds = (is_frozen, is_whole and not is_opaque, is_dynamic, is_quantized)
+        result = Table(index, text(table.name), *shape, kind, *kinds)
+        dtype = _TORCH_DTYPES.get(table.dtype, torch.float32)
+        result.weight = self._tensor(shape, dtype, is_opaque)
         if is_dynamic:  # so that no state dict seems whole without them
             result.state["rows"] = result.weight
-        result.weight.requires_grad = not table.frozen
+        result.weight.requires_grad = not is_frozen
         return result
 
     def _tensor(
-        self, shape: tuple[int, ...], dtype: torch.dtype, is_dynamic: bool = False
+        self, shape: tuple[int, ...], dtype: torch.dtype, is_opaque: bool = False
     ) -> TableTensor:
         like = torch.empty(shape, dtype=dtype, device="meta")
-        return (DynamicTensor if is_dynamic else TableTensor)(like, [], self.ranks, self.device)
+        return (OpaqueTensor if is_opaque else TableTensor)(like, [], self.ranks, self.device)
 
     def _view(self, address: Any, dtype: torch.dtype, shape: list[int], stride: int) -> Any:
         """The library's memory as a tensor, which keeps the runtime alive."""
@@ -107,7 +113,8 @@ class Runtime:
         states: dict[int, dict[str, list[Piece]]] = defaultdict(lambda: defaultdict(list))
         for index in range(library.shardplan_runtime_shard_count(self.handle)):
             library.shardplan_runtime_shard(self.handle, index, shard)
-            if self.tables[shard.table].is_dynamic:
+            self._bands[shard.table].add((shard.row_offset, shard.row_offset + shard.rows))
+            if isinstance(self.tables[shard.table].weight, OpaqueTensor):
                 continue
             offsets, shape = (shard.row_offset, shard.column_offset), [shard.rows, shard.columns]
             weight = self.tables[shard.table].weight
@@ -127,6 +134,42 @@ class Runtime:
             table = self.tables[index]
             table.state[name] = self._tensor((table.rows, table.width)[:axes], torch.float32)
             table.state[name].pieces = states[index][name]
+
+    def quantize(self, table: Table, held: list[Piece]) -> None:
+        """Fills a quantized table from the floats that the ranks hold. Collective."""
+        step = max(1, BYTES_PER_MESSAGE // (4 * table.width))
+        for start in range(0, table.rows, step):
+            runs = [(max(a, start), min(b, start + step)) for a, b in self._bands[table.index]]
+            wanted = [
+                Piece((a, 0), torch.empty(b - a, table.width, dtype=torch.float32, device="cpu"))
+                for a, b in runs
+                if a < b
+            ]
+            move(self.ranks, table.name, held, wanted)
+            with self.ranks.together():
+                for (first, _), rows in wanted:
+                    values = ffi.cast("float *", rows.data_ptr())
+                    where = (self.handle, table.index, first, len(rows))
+                    call(library.shardplan_runtime_quantize_rows, *where, values)
+
+    def count_writes(self) -> list[int]:
+        """PyTorch's own, to each table's shards here. The library does not see them."""
+        return [
+            sum(
+                piece.tensor._version
+                for array in (table.weight, *table.state.values())
+                if not isinstance(array, OpaqueTensor)
+                for piece in array.pieces
+                if not piece.tensor.is_inference()
+            )
+            for table in self.tables
+        ]
+
+    def note_writes(self) -> None:
+        """Tells the library of those since the last save or load. Collective."""
+        mine = [t for t, now, then in zip(self.tables, self.count_writes(), self.writes) if now != then]
+        for index in sorted(set().union(*self.ranks.gather_json([t.index for t in mine]))):
+            self.note_load(self.tables[index], self.step_count(self.tables[index]))
 
     def options(self, **fields: object) -> Any:
         """A `shardplan_call` on PyTorch's current stream."""

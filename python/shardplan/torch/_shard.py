@@ -95,7 +95,9 @@ class Tables:
         notes = ffi.new("shardplan_error **")
         options = new("checkpoint_options", warnings=notes, **keys)
         self._runtime.wait_for_torch()
+        self._runtime.note_writes()
         self._ranks.call(function, self._runtime.handle, source, options)
+        self._runtime.writes = self._runtime.count_writes()
         for note in take_faults(notes).splitlines() * (self._ranks.rank == 0):
             warnings.warn(note, stacklevel=3)
 
@@ -105,10 +107,13 @@ class Tables:
         *,
         metadata: Mapping[str, str] | None = None,
         weights_only: bool = False,
+        changes_only: bool = False,
     ) -> None:
         """Writes weights, optimizer state and `metadata` to one safetensors file.
 
         It loads under any plan, and appears whole or not at all. All ranks must see its folder.
+        With `changes_only` it holds just the rows that steps have changed since the last load or
+        save, and loads after that file.
         """
         with self._ranks.together():
             name, texts = path_bytes(path), list(itertools.chain(*(metadata or {}).items()))
@@ -123,6 +128,7 @@ class Tables:
             metadata_values=values,
             metadata_count=len(keys),
             weights_only=bool(weights_only),
+            changes_only=bool(changes_only),
         )
 
     def load(
@@ -135,8 +141,9 @@ class Tables:
     ) -> dict[str, str]:
         """Reads a file of `save()`, or any safetensors file of weights, and gives its metadata.
 
-        Of several files, each table comes from the last that has it. With `warm_start`, what they
-        lack starts from the seed. Without `verify`, checksums are not tested.
+        Of several files, each table comes from the last that has it, with the changes that follow.
+        With `warm_start`, what they lack starts from the seed. Without `verify`, checksums are not
+        tested.
         """
         with contextlib.ExitStack() as stack:
             with self._ranks.together():
@@ -236,11 +243,15 @@ def shard(
             continue  # it starts empty
         if not has_no_weights:
             held = [whole(one.module.weight)] if ranks.rank == 0 else []
-            move(ranks, table.name, held, table.weight.pieces)
+            if table.is_quantized:
+                runtime.quantize(table, held)
+            else:
+                move(ranks, table.name, held, table.weight.pieces)
         elif one.has_own_init() and "init" not in keys:
             message = f'table "{one.name}" starts from the plan\'s "init", and not from its init_fn'
             warnings.warn(message, stacklevel=2)
     runtime.wait_for_torch()
+    runtime.writes = runtime.count_writes()
     gradients = Gradients(runtime)
     _convert(found, gradients)
     return Tables(gradients)

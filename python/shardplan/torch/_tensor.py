@@ -170,27 +170,27 @@ class TableTensor(torch.Tensor):
         return next(tensor for at, tensor in self.pieces if at == tuple(index.offset))
 
 
-class DynamicTensor(TableTensor):
-    """Stands for a dynamic table, whose rows have no fixed place. Reading or writing it fails."""
+class OpaqueTensor(TableTensor):
+    """Stands for a dynamic or quantized table, which is no matrix. Reading or writing it fails."""
 
     __module__ = "shardplan.torch"
 
     @property
     def pieces(self) -> list[Piece]:
         raise Error(
-            "a dynamic table's rows move only by tables.save() and tables.load(); leave its keys "
-            "out of the state dict, and load the rest with strict=False"
+            "a quantized or dynamic table's rows move only by tables.save() and tables.load(); "
+            "leave its keys out of the state dict, and load the rest with strict=False"
         )
 
     @pieces.setter
     def pieces(self, _: list[Piece]) -> None:
         pass
 
-    def detach(self) -> DynamicTensor:
+    def detach(self) -> OpaqueTensor:
         return self
 
     def __repr__(self) -> str:
-        return f"DynamicTensor(shape={list(self.shape)}, dtype={self.dtype})"
+        return f"OpaqueTensor(shape={list(self.shape)}, dtype={self.dtype})"
 
 
 def pieces_of(value: torch.Tensor) -> list[Piece] | None:

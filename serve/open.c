@@ -1,0 +1,113 @@
+#include "base/alloc.h"
+#include "base/sized.h"
+#include "checkpoint/changes.h"
+#include "checkpoint/description.h"
+#include "checkpoint/names.h"
+#include "kernels/cpu/cpu.h"
+#include "serve/model.h"
+
+static shardplan_status read_plan(shardplan_model *model, const char *path,
+                                  const shardplan_plan *given, shardplan_error **error)
+{
+    shardplan_status status = shardplan_weights_open(&path, 1, &model->weights, error);
+    if (status != SHARDPLAN_OK)
+        return status;
+    const shardplan_tensors *file = shardplan_weights_file(model->weights, 0);
+    if (sp_check_format_version(file, error) != SHARDPLAN_OK)
+        return SHARDPLAN_INVALID;
+    if (sp_holds_changes(file))
+        return sp_fail(error, SHARDPLAN_INVALID,
+                       "%s holds only changes; open the file that they follow, and apply them",
+                       path);
+    return given ? shardplan_plan_copy(given, &model->plan, error)
+                 : sp_described_plan(model->weights->sources, &model->plan, error);
+}
+
+static shardplan_status open_tables(shardplan_model *model, bool verifies, shardplan_error **error)
+{
+    const shardplan_plan *plan = model->plan;
+    model->tables = SP_NEW(sp_served_table, plan->table_count);
+    model->by_name = SP_NEW(sp_named_feature, plan->feature_count);
+    model->readers = SP_NEW(sp_readers, SP_READER_STRIPES);
+    if (!model->tables || !model->by_name || !model->readers ||
+        !sp_list_parameters(plan, &model->parameters, &model->parameter_count))
+        return sp_out_of_memory(error, "a model");
+    for (size_t f = 0; f < plan->feature_count; f++)
+        model->by_name[f] = (sp_named_feature){plan->feature_names[f], f};
+    sp_sort_by_name(model->by_name, plan->feature_count, sizeof *model->by_name);
+
+    const sp_checkpoint_contents tables = {plan, model->parameters,
+                                           .parameter_count = plan->table_count};
+    const shardplan_checkpoint_options options = {.weights_only = true, .no_verify = !verifies};
+    shardplan_status status =
+        sp_match_create(&model->match, tables, model->weights, &options, error);
+    for (size_t t = 0; status == SHARDPLAN_OK && t < plan->table_count; t++) {
+        sp_served_table *served = &model->tables[t];
+        served->table = &plan->tables[t];
+        (void)sp_origins_of(&model->match, t, served->origins);
+        status = sp_verify_alone(&served->origins[SP_WEIGHTS], error);
+        if (status == SHARDPLAN_OK)
+            status = sp_verify_alone(&served->origins[SP_IDS], error);
+        if (status == SHARDPLAN_OK)
+            status = sp_served_table_open(served, error);
+    }
+    return status;
+}
+
+shardplan_status shardplan_model_open(const char *path, const shardplan_model_options *options,
+                                      shardplan_model **out, shardplan_error **error)
+{
+    *out = NULL;
+    shardplan_model_options own;
+    if (sp_read_sized(&own, sizeof own, options, "shardplan_model_options", error) != SHARDPLAN_OK)
+        return SHARDPLAN_INVALID;
+    shardplan_model *model = SP_NEW(shardplan_model, 1);
+    if (!model)
+        return sp_out_of_memory(error, "a model");
+    pthread_mutex_init(&model->applying, NULL);
+    const char *kernels = getenv("SHARDPLAN_KERNELS");
+    shardplan_status status =
+        sp_cpu_device_create(kernels && *kernels ? kernels : NULL, 1, &model->device, error);
+    if (status == SHARDPLAN_OK)
+        status = read_plan(model, path, own.plan, error);
+    if (status == SHARDPLAN_OK)
+        status = open_tables(model, own.verify, error);
+    if (status == SHARDPLAN_OK)
+        *out = model;
+    else
+        shardplan_model_close(model);
+    return status;
+}
+
+void shardplan_model_close(shardplan_model *model)
+{
+    if (!model)
+        return;
+    for (size_t t = 0; model->tables && t < model->plan->table_count; t++)
+        sp_served_table_close(&model->tables[t]);
+    sp_match_destroy(&model->match);
+    sp_parameters_destroy(model->parameters, model->parameter_count);
+    shardplan_weights_close(model->weights);
+    shardplan_plan_destroy(model->plan);
+    if (model->device)
+        model->device->ops->destroy(model->device);
+    pthread_mutex_destroy(&model->applying);
+    free(model->tables);
+    free(model->by_name);
+    free(model->readers);
+    free(model);
+}
+
+const shardplan_plan *shardplan_model_plan(const shardplan_model *model)
+{
+    return model ? model->plan : NULL;
+}
+
+int64_t shardplan_model_find_feature(const shardplan_model *model, const char *name)
+{
+    const sp_named_feature *found =
+        model && name
+            ? sp_find_by_name(name, model->by_name, model->plan->feature_count, sizeof *found)
+            : NULL;
+    return found ? (int64_t)found->number : -1;
+}
