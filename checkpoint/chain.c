@@ -147,21 +147,42 @@ shardplan_status sp_chain_create(sp_chain *chain, const shardplan_runtime *runti
     return status;
 }
 
-void sp_settle_lowering(sp_chain *chain, sp_match *match)
+/* Gives that of the base's rows. `latest` is their greatest last step. */
+static int64_t lower(sp_table_chain *chain, const sp_origin *weights, int64_t latest)
+{
+    /* Where training began with fresh state, it had lowered the base's steps to 0. */
+    const bool restarts =
+        chain->count > 0 && chain->links[0].follows.version.state == SP_FRESH_STATE;
+    const int64_t top = restarts ? 0 : latest + sp_lowering_in(weights);
+    chain->lowering = top;
+    for (const sp_table_changes *link = chain->links; link && link < chain->links + chain->count;
+         link++) {
+        for (int64_t i = 0; link->last_steps && i < link->count; i++)
+            chain->lowering = SP_MAX(chain->lowering, link->last_steps[i]);
+    }
+    return latest + chain->lowering - top;
+}
+
+shardplan_status sp_settle_lowering(sp_chain *chain, const shardplan_runtime *runtime,
+                                    sp_match *match, shardplan_error **error)
 {
     for (size_t t = 0; t < chain->table_count; t++) {
-        sp_table_chain *own = &chain->tables[t];
-        if (own->count == 0 || own->takes_state)
-            continue;
-        /* Where training began with fresh state, it had lowered the base's steps to 0. */
-        const bool restarts = own->links[0].follows.version.state == SP_FRESH_STATE;
-        own->lowering = restarts ? 0 : match->latest[t];
-        for (const sp_table_changes *link = own->links; link < own->links + own->count; link++) {
-            for (int64_t i = 0; link->last_steps && i < link->count; i++)
-                own->lowering = SP_MAX(own->lowering, link->last_steps[i]);
-        }
-        match->latest[t] = own->lowering + (restarts ? match->latest[t] : 0);
+        if (sp_speaker_of(&runtime->layout->tables[t], 0) != runtime->rank)
+            match->latest[t] = 0;
     }
+    const shardplan_status status =
+        sp_comm_add(runtime->comm, (uint64_t *)match->latest, chain->table_count, error);
+    for (size_t t = 0; t < chain->table_count; t++) {
+        sp_table_chain *own = &chain->tables[t];
+        if (own->takes_state || match->steps[t] >= 0)
+            continue;
+        if (match->stays[t] && !sp_table_trains(&runtime->plan->tables[t]))
+            own->lowering = runtime->states[t].base.lowering; /* its other rows cannot follow */
+        else
+            match->latest[t] =
+                lower(own, &match->origins[match->contents.first[t]], match->latest[t]);
+    }
+    return status;
 }
 
 void sp_chain_destroy(sp_chain *chain)

@@ -9,7 +9,7 @@ typedef struct {
     size_t count;
     sp_table_changes *links; /* in order */
     bool takes_state;
-    int64_t lowering; /* of their last steps, without state */
+    int64_t lowering; /* of the last steps, where state starts afresh */
 } sp_table_chain;
 
 typedef struct {
@@ -24,8 +24,10 @@ shardplan_status sp_chain_create(sp_chain *chain, const shardplan_runtime *runti
                                  const shardplan_weights *weights,
                                  const shardplan_checkpoint_options *options,
                                  shardplan_error **error);
-/* Once the match's dynamic tables are surveyed: lowers their last steps together with these. */
-void sp_settle_lowering(sp_chain *chain, sp_match *match);
+/* Once the match's dynamic tables are surveyed: lowers their last steps together with these.
+ * Collective. */
+shardplan_status sp_settle_lowering(sp_chain *chain, const shardplan_runtime *runtime,
+                                    sp_match *match, shardplan_error **error);
 void sp_chain_destroy(sp_chain *chain);
 
 /* Tests the rows' checksums, a share on each rank. Collective; its faults are alike on all. */

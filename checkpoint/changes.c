@@ -15,9 +15,13 @@ bool sp_holds_changes(const shardplan_tensors *file)
     return version && strcmp(version, SP_CHANGES_VERSION) == 0;
 }
 
-uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count)
+uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count, const sp_tensor_entry *tensors,
+                    size_t tensor_count)
 {
     uint64_t seal = 0;
+    for (const sp_tensor_entry *tensor = tensors; tensor < tensors + tensor_count; tensor++)
+        seal += sp_hash(sp_hash(tensor->type, tensor->name, strlen(tensor->name)), tensor->shape,
+                        tensor->axes * sizeof *tensor->shape);
     for (const sp_metadata_entry *text = metadata; text < metadata + count; text++) {
         if (sp_is_reserved(text->key) && strcmp(text->key, SP_SEAL_KEY) != 0)
             seal +=
@@ -29,12 +33,12 @@ uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count)
 shardplan_status sp_check_seal(const shardplan_tensors *file, shardplan_error **error)
 {
     const char *seal = shardplan_tensors_metadata(file, SP_SEAL_KEY);
-    const uint64_t expected = sp_seal_of(file->metadata, file->metadata_count);
+    const uint64_t expected =
+        sp_seal_of(file->metadata, file->metadata_count, file->tensors, file->count);
     return seal && strcmp(seal, sp_format_checksum(expected).text) == 0
                ? SHARDPLAN_OK
                : sp_fail(error, SHARDPLAN_INVALID,
-                         DAMAGED "its metadata does not match \"" SP_SEAL_KEY
-                                 "\"; use another copy",
+                         DAMAGED "its header does not match \"" SP_SEAL_KEY "\"; use another copy",
                          file->path);
 }
 
@@ -75,9 +79,25 @@ shardplan_status sp_base_of(const sp_origin origins[SP_PARTS], const uint64_t *s
     return status;
 }
 
-sp_follows_text sp_format_follows(const sp_base *base, int64_t table_rows)
+sp_base_text sp_format_made_from(const sp_base *base)
 {
-    sp_follows_text out;
+    sp_base_text out;
+    (void)snprintf(out.text, sizeof out.text, "%016" PRIx64 " %" PRId64, base->version.weights,
+                   base->lowering);
+    return out;
+}
+
+int64_t sp_lowering_in(const sp_origin *weights)
+{
+    const int64_t most = INT64_C(1) << 38;
+    const char *space = weights->made_from ? strchr(weights->made_from, ' ') : NULL;
+    const int64_t lowering = space ? strtoll(space, NULL, 10) : 0;
+    return lowering > -most && lowering < most ? lowering : 0;
+}
+
+sp_base_text sp_format_follows(const sp_base *base, int64_t table_rows)
+{
+    sp_base_text out;
     (void)snprintf(out.text, sizeof out.text,
                    "%" PRId64 " %016" PRIx64 " %016" PRIx64 " %016" PRIx64 " %016" PRIx64,
                    table_rows, base->version.weights, base->version.state, base->alias.weights,

@@ -9,8 +9,9 @@
 
 bool sp_holds_changes(const shardplan_tensors *file);
 
-/* A checksum of shardplan's other metadata, so that no table's changes can go missing. */
-uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count);
+/* A checksum of the header but for the caller's metadata, so that no change can go missing. */
+uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count, const sp_tensor_entry *tensors,
+                    size_t tensor_count);
 shardplan_status sp_check_seal(const shardplan_tensors *file, shardplan_error **error);
 
 /* `sums` has the checksum of each part, or 0. `before` is {0} for a whole table. */
@@ -21,8 +22,11 @@ shardplan_status sp_base_of(const sp_origin origins[SP_PARTS], const uint64_t *s
 
 typedef struct {
     char text[96];
-} sp_follows_text;
-sp_follows_text sp_format_follows(const sp_base *base, int64_t table_rows);
+} sp_base_text;
+sp_base_text sp_format_follows(const sp_base *base, int64_t table_rows);
+sp_base_text sp_format_made_from(const sp_base *base);
+/* The lowering in that text, or 0. */
+int64_t sp_lowering_in(const sp_origin *weights);
 
 /* One table's part of such a file. */
 typedef struct {

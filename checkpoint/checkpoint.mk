@@ -5,7 +5,7 @@ EXTRA_DIST += docs/commands.md docs/files.md \
 	tests/fuzz/seed_index tests/fuzz/fuzz_weights.c tests/fuzz/seed_weights tests/fuzz/files.h \
 	tests/support/running.py tests/tools/mishaps.c $(run_scripts)
 run_scripts = tests/tools/test_run.py tests/tools/test_run_batches.py \
-	tests/tools/test_run_controls.py \
+	tests/tools/test_run_changes.py tests/tools/test_run_controls.py tests/tools/test_run_quantized.py \
 	tests/tools/test_run_interrupted.py tests/tools/test_run_mishaps.py \
 	tests/tools/test_run_saving.py tests/tools/test_run_weights.py
 

@@ -30,7 +30,8 @@ void sp_put_description(sp_text *out, const shardplan_plan *plan, const sp_table
                    shardplan_dtype_name(table->dtype), table->columns, table->rows);
     put_name(out, ",\"name\":", table->name);
     for (size_t f = 0; f < table->feature_count; f++)
-        put_name(out, f ? "," : ",\"features\":[", plan->plain_names[table->first_feature + f]);
+        put_name(out, f ? "," : ",\"feature_names\":[",
+                 plan->plain_names[table->first_feature + f]);
     put_name(out, "],\"pooling\":", shardplan_pooling_name(table->pooling));
     put_name(out, ",\"ids\":", shardplan_id_kind_name(table->ids));
     if (table->has_padding)

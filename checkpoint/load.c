@@ -184,6 +184,7 @@ static shardplan_status start_tracking(const loader *in, shardplan_error **error
     for (size_t t = 0; status == SHARDPLAN_OK && t < in->chain.table_count; t++) {
         sp_base base;
         status = base_of(in, t, &base, error);
+        base.lowering = in->chain.tables[t].lowering;
         if (status == SHARDPLAN_OK && base.version.weights)
             sp_start_tracking(in->runtime, t, base);
     }
@@ -223,10 +224,10 @@ static shardplan_status read_files(loader *in, shardplan_error **error)
     if (status == SHARDPLAN_OK && in->runtime->layout->has_stores)
         status =
             agree(in, 0, sp_prepare_dynamic_tables(in->runtime, &in->match, &local), &local, error);
-    if (status == SHARDPLAN_OK) {
-        sp_settle_lowering(&in->chain, &in->match);
+    if (status == SHARDPLAN_OK && in->runtime->layout->has_stores)
+        status = sp_settle_lowering(&in->chain, in->runtime, &in->match, error);
+    if (status == SHARDPLAN_OK)
         status = change_weights(in, &transfer, error);
-    }
     sp_transfer_destroy(&transfer);
     return status;
 }

@@ -116,7 +116,7 @@ static void describe_table(lister *at, size_t index, const char *key)
         add_own_text(at, SP_FOLLOWS_OF, key,
                      sp_format_follows(base, selection->tables[index].held).text);
     else if (sp_is_quantized(table->dtype) && base->is_derived)
-        add_own_text(at, SP_MADE_FROM_OF, key, sp_format_checksum(base->version.weights).text);
+        add_own_text(at, SP_MADE_FROM_OF, key, sp_format_made_from(base).text);
 }
 
 static void list_own_tensor(lister *at, const sp_checkpoint_tensor *tensor)

@@ -24,7 +24,7 @@
 /* These are followed by a key. */
 #define SP_CHECKSUM_OF SP_RESERVED_PREFIX "checksum."
 #define SP_TABLE_OF SP_RESERVED_PREFIX "table."
-/* Of quantized rows: the version of their floats. */
+/* Of quantized rows: the version of their floats, and how far last steps lie below its. */
 #define SP_MADE_FROM_OF SP_RESERVED_PREFIX "made_from."
 /* Of changed rows: their table's rows, and the version and alias of their base. */
 #define SP_FOLLOWS_OF SP_RESERVED_PREFIX "follows."

@@ -44,7 +44,8 @@ typedef struct {
 static shardplan_status spare_bases(const char *path, sp_file_role role, shardplan_error **error)
 {
     shardplan_tensors *older;
-    (void)shardplan_tensors_open(path, &older, NULL);
+    if (shardplan_tensors_open(path, &older, NULL) == SHARDPLAN_OUT_OF_MEMORY)
+        return sp_out_of_memory(error, "a tensor file's header");
     const bool is_whole = older && !sp_holds_changes(older);
     shardplan_tensors_close(older);
     return is_whole || (older && role != SP_NOT_LOADED)
@@ -253,7 +254,8 @@ static shardplan_status write_checksums(saver *out, shardplan_error **error)
         return status;
     for (size_t i = 0; i < header->count; i++)
         out->manifest.checksums[i] = sp_format_checksum(out->sums[i]);
-    *out->manifest.seal = sp_format_checksum(sp_seal_of(header->metadata, header->metadata_count));
+    *out->manifest.seal = sp_format_checksum(
+        sp_seal_of(header->metadata, header->metadata_count, header->tensors, header->count));
     shared->status = sp_lay_out_header(header, shared->path, &shared->faults);
     sp_shared_file_write(shared, 0, header->bytes.data, (int64_t)header->bytes.length);
     return SHARDPLAN_OK;
@@ -304,7 +306,7 @@ static sp_base saved_base(const saver *out, size_t table)
         sums[contents->tensors[i].part] = out->sums[i];
     sp_base base = {sp_version_after(is_changes ? before.version : (sp_version){0}, sums,
                                      has_state && sp_table_trains(own)),
-                    .is_derived = is_changes};
+                    .is_derived = is_changes, .lowering = is_changes ? before.lowering : 0};
     if (!has_state && sp_table_trains(own))
         base.version.state = is_unchanged ? before.version.state : SP_UNSAVED_STATE;
     if (is_unchanged && !is_changes)

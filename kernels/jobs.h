@@ -106,6 +106,10 @@ SP_SHARED_INLINE void sp_fill_quantized(const sp_fill *job, uint64_t index)
     }
     char *out = (char *)cell.weights + row * cell.row_bytes;
     const sp_quantizer quantizer = sp_start_row(out, cell.dtype, cell.width, least, greatest);
+    if (span == 0 && low == 0) { /* as before every load, so it must be quick */
+        memset(out, 0, sp_wholes_bytes(cell.dtype, cell.width));
+        return;
+    }
     for (uint32_t c = 0; c < cell.width; c++)
         sp_put_whole(out, cell.dtype, c,
                      sp_quantize(quantizer, sp_initial_weight(key, (uint64_t)job->first_column + c,

@@ -15,7 +15,7 @@ EXTRA_DIST += \
 	python/shardplan/torch/_torchrec_plans.py python/shardplan/torch/_torchrec_state.py \
 	scripts/python-environment tests/python/cases/__init__.py tests/python/cases/__main__.py \
 	tests/python/cases/faults.py tests/python/cases/loops.py tests/python/cases/modules.py \
-	tests/python/cases/raw_ids.py \
+	tests/python/cases/raw_ids.py tests/python/cases/serving.py \
 	tests/python/cases/on_hosts.py tests/python/cases/rig.py tests/python/cases/state.py \
 	tests/python/cases/with_torchrec.py tests/python/requirements.txt tests/python/test_torch.py \
 	tests/support/hosts.py

@@ -31,6 +31,7 @@ typedef struct {
     sp_version version;
     sp_version alias; /* {0}, or the same rows as they were saved before, in a file of changes */
     bool is_derived;  /* the version is not of its own bytes, but of floats that were quantized */
+    int64_t lowering; /* how far a dynamic table's last steps lie below that version's */
     uint64_t changed_at;
 } sp_base;
 

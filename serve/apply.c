@@ -86,17 +86,21 @@ static void enter_rows(staged_table *staged, unsigned side, bool frees)
 {
     sp_served_table *served = staged->served;
     const sp_table_changes *changes = &staged->changes;
-    sp_index *index = &served->indexes[side];
-    sp_index_grow(index, &staged->larger[side]);
+    /* Copies, as lookups read the cache lines that these lie in. */
+    sp_index index = served->indexes[side];
+    size_t vacant = served->vacant_count;
+    sp_index_grow(&index, &staged->larger[side]);
     for (int64_t i = -changes->dropped_count; i < changes->count; i++) {
         const uint64_t key = i < 0 ? key_of(changes->dropped, -1 - i) : key_of(changes->ids, i);
         const uint32_t row = i >= 0                                            ? staged->rows[i]
                              : sp_row_in_file(served, key) != served->zero_row ? served->zero_row
                                                                                : 0;
-        const uint32_t before = sp_index_set(index, key, row);
+        const uint32_t before = sp_index_set(&index, key, row);
         if (frees && before > served->zero_row)
-            served->vacant[served->vacant_count++] = before;
+            served->vacant[vacant++] = before;
     }
+    served->indexes[side] = index;
+    served->vacant_count = vacant;
 }
 
 static void wait_for_readers(const shardplan_model *model, unsigned side)

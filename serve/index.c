@@ -2,6 +2,8 @@
 
 #include "base/alloc.h"
 
+#include <string.h>
+
 bool sp_index_prepare(const sp_index *index, size_t more, sp_index *larger)
 {
     *larger = (sp_index){0};
@@ -11,6 +13,9 @@ bool sp_index_prepare(const sp_index *index, size_t more, sp_index *larger)
     while (size < 2 * (index->count + more))
         size *= 2;
     *larger = (sp_index){SP_NEW(sp_index_entry, size), .mask = size - 1};
+    /* A fresh page that is read before it is written makes the system interrupt every reader. */
+    if (larger->entries)
+        memset(larger->entries, 0, size * sizeof *larger->entries);
     return larger->entries != NULL;
 }
 

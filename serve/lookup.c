@@ -102,7 +102,6 @@ static void prepare_lookup(request *r, size_t i, size_t *extents)
     sp_feature_job *job = &r->jobs[i];
     const sp_served_table *served = table_of(r, i);
     shardplan_matrix output;
-    job->checked = r->results[i];
     if (job->checked.fault != SP_INPUT_OK) {
         sp_report_bad_bags(&r->caller, feature_of(r, i), job, &r->inputs, i, &r->faults);
         return;
@@ -214,10 +213,21 @@ static atomic_uint *start_reading(const shardplan_model *model, unsigned *side)
     }
 }
 
-static void pool(request *r)
+/* In a small request the waits for memory can only overlap across features. */
+static void prefetch_first_row(const sp_served_table *served, const sp_index *index,
+                               const sp_feature_job *job)
 {
-    unsigned side;
-    atomic_uint *readers = start_reading(r->model, &side);
+    if (job->checked.fault != SP_INPUT_OK || job->checked.count == 0 ||
+        sp_is_dynamic(served->table))
+        return;
+    const uint32_t row = job->own_ids[0];
+    __builtin_prefetch((char *)served->cell.weights + (size_t)row * served->cell.row_bytes);
+    if (index->count > 0)
+        __builtin_prefetch(&index->entries[sp_mix(row) & index->mask]);
+}
+
+static void pool(request *r, unsigned side)
+{
     for (size_t i = 0; !r->faults && i < r->inputs.count; i++) {
         const sp_served_table *served = table_of(r, i);
         find_rows(served, &served->indexes[side], &r->jobs[i], &r->lookups[i]);
@@ -228,7 +238,6 @@ static void pool(request *r)
     }
     if (!r->faults)
         r->model->device->ops->pool(r->caller.queue, r->lookups, r->inputs.count);
-    atomic_fetch_sub(readers, 1);
     for (size_t i = 0; i < r->inputs.count; i++) {
         if (r->lookups[i].cell.weights != table_of(r, i)->cell.weights)
             free(r->lookups[i].cell.weights);
@@ -251,13 +260,20 @@ static void serve(request *r)
         !allocate(r, &r->memory[1], place_lists))
         return;
     r->model->device->ops->check_ids(r->caller.queue, r->jobs, count, r->results, NULL, 0);
+    unsigned side;
+    atomic_uint *readers = start_reading(r->model, &side);
+    for (size_t i = 0; i < count; i++) {
+        r->jobs[i].checked = r->results[i];
+        prefetch_first_row(table_of(r, i), &table_of(r, i)->indexes[side], &r->jobs[i]);
+    }
     size_t extents = 0, pair[2];
     for (size_t i = 0; !r->faults && i < count; i++)
         prepare_lookup(r, i, &extents);
     if (!r->faults && sp_find_overlap(r->extents, extents, pair))
         sp_report_overlap(&r->caller, pair, false, &r->faults);
     if (!r->faults)
-        pool(r);
+        pool(r, side);
+    atomic_fetch_sub(readers, 1);
 }
 
 shardplan_status shardplan_model_lookup(const shardplan_model *model, const size_t *features,

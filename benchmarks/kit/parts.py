@@ -92,9 +92,11 @@ class PythonCases:
         if not (KIT / "python").exists() or ":" in str(KIT):
             raise NotPossible("it needs a kit of a build with a venv/, in a path without a colon")
         try:
-            runner.run(sys.executable, "-c", "import _cffi_backend, torch", env=env)
+            runner.run(
+                sys.executable, "-c", "import _cffi_backend, numpy, safetensors, torch", env=env
+            )
         except Failure:
-            raise NotPossible("this Python lacks PyTorch or cffi") from None
+            raise NotPossible("this Python lacks PyTorch, NumPy, safetensors or cffi") from None
         launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         if self.ranks > 1:
             need_sharing(runner)
@@ -174,6 +176,7 @@ STEPS = [
     Test("step/test_dynamic", cases=8),
     Test("step/test_memory"),
     Test("checkpoint/test_checkpoint"),
+    Test("serve/test_serve"),
 ]
 DENSE = [Test("dense/test_operators"), Test("dense/test_layers")]
 STAGED_TESTS = [
@@ -186,7 +189,7 @@ NCCL_TESTS = [
     Test("step/test_property", NCCL, only="steps_equal*", cases=4),
     Test("dense/test_layers", NCCL, only="a_steady_step*"),
 ]
-GROUPS = ["train", "dense", "lookup", "faults", "controls", "raw-ids"]
+GROUPS = ["train", "dense", "lookup", "faults", "controls", "raw-ids", "serving"]
 CONFORMANCE = [Conformance(group) for group in GROUPS]
 
 # The most informative come first.
@@ -194,7 +197,7 @@ PARTS = [
     Part("job", 60, "the main job on one rank, against the CPU", main_job(ALONE)),
     Part("kernels", 60, "every kernel, against the scalar reference", KERNELS),
     Part("timings", 180, "by stage, beside a device copy and PyTorch", [time_plans]),
-    Part("steps", 75, "random plans, misuse, memory and checkpoints, on one rank", STEPS),
+    Part("steps", 75, "random plans, misuse, memory, checkpoints and changes, on one rank", STEPS),
     Part("dense", 90, "dense operators and layers, on one rank", DENSE),
     Part(
         "staged",

@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -17,8 +18,8 @@ TABLES = [Table("short", 1000, 64, 1), Table("long", 5000, 64, 30), Table("tiny"
 BAGS = 256
 
 
-def largest_difference(run: str, peer: str, optimizer: str, folder: Path) -> float:
-    model = PEERS[peer](TABLES, optimizer)
+def largest_difference(run: str, peer: str, optimizer: str, dtype: str, folder: Path) -> float:
+    model = PEERS[peer]([replace(table, dtype=dtype) for table in TABLES], optimizer)
     batch = draw_batch(TABLES, BAGS, 1.05)
     gradient = torch.randn(BAGS, sum(t.width for t in TABLES))
     tensors = {}
@@ -38,7 +39,9 @@ def largest_difference(run: str, peer: str, optimizer: str, folder: Path) -> flo
         "topology": {"world_size": 1},
         "optimizer": rule if optimizer == "sgd" else rule | {"eps": EPS},
         "tables": [
-            {"name": t.name, "num_embeddings": t.rows, "embedding_dim": t.width} for t in TABLES
+            {"name": t.name, "num_embeddings": t.rows, "embedding_dim": t.width}
+            | ({} if dtype == "fp32" else {"dtype": dtype, "optimizer": "none"})
+            for t in TABLES
         ],
     }
     (folder / "plan").write_text(json.dumps(plan), encoding="utf-8")
@@ -59,10 +62,14 @@ def main() -> int:
     torch.manual_seed(0)
     worst = 0.0
     peers = ["pytorch", "pytorch-merged", "fbgemm", "fbgemm-inference"]
-    for peer, optimizer in [*((peer, "sgd") for peer in peers), ("fbgemm", "rowwise_adagrad")]:
+    cases = [*((peer, "sgd", "fp32") for peer in peers), ("fbgemm", "rowwise_adagrad", "fp32")]
+    cases += [(p, "sgd", dtype) for p in peers if p != "fbgemm" for dtype in ("int8", "int4")]
+    for peer, optimizer, dtype in cases:
         with tempfile.TemporaryDirectory() as folder:
-            difference = largest_difference(sys.argv[1], peer, optimizer, Path(folder))
-        print(f"{peer}, {optimizer}: outputs and weights differ by at most {difference:.1e}")
+            difference = largest_difference(sys.argv[1], peer, optimizer, dtype, Path(folder))
+        print(
+            f"{peer}, {optimizer if dtype == 'fp32' else dtype}: outputs and weights differ by at most {difference:.1e}"
+        )
         worst = max(worst, difference)
     return 0 if worst < 1e-4 else 1
 

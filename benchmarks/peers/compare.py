@@ -10,8 +10,10 @@ import argparse
 import copy
 import json
 import os
+import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -72,6 +74,20 @@ def one_rank(options: Options) -> None:
     if options.svg:
         title = "How many times as fast as the best peer shardplan is (CPU, one thread)"
         options.svg.write_text(chart.draw(title, ratios), encoding="utf-8")
+
+
+def quantized(options: Options) -> None:
+    columns = ["Workload", "dtype", "shardplan", "Share of the bare gather", "Best peer"]
+    header("Quantized forwards", *columns, "Its time", "Ratio")
+    peers = [peer for peer in LOOKUP_PEERS if peer != "fbgemm"]
+    for name in options.workloads:
+        for dtype in ("int8", "int4"):
+            plan = with_tables(load(options, name), dtype=dtype, optimizer="none")
+            entries = [(who, Case(plan, steps=options.steps)) for who in ["shardplan", *peers]]
+            ours, *theirs = race(entries, options.rounds, options.build)
+            peer, ms = best_of(dict(zip(peers, theirs)))
+            gather = (ours["gather_ms"] / ours.ms).median
+            row(name, dtype, ours.ms, f"{gather:.0%}", peer, ms, ms / ours.ms)
 
 
 def floors(options: Options) -> None:
@@ -144,12 +160,19 @@ def two_ranks(options: Options) -> None:
 
 
 def serving(options: Options) -> None:
-    header("A batch of one", "Workload", "shardplan", "Best peer", "Its time", "Ratio")
+    """From C, it also prints the other figures of benchmarks/serving."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [options.build / "benchmarks/serving", options.plans / "narrow.json", folder]
+        report = subprocess.check_output(command, text=True)
+    print(f"\n### A served model\n\n{report}", end="")
+    from_c = float(re.findall(r"a request of one bag +(\S+) us", report)[0]) / 1000
     case = Case(load(options, "narrow", batch_size=1), steps=2000)
-    entries = [(who, case) for who in ["shardplan", *LOOKUP_PEERS]]
-    ours, *theirs = race(entries, options.rounds, options.build)
-    peer, ms = best_of(dict(zip(LOOKUP_PEERS, theirs)))
-    row("narrow", ours.ms, peer, ms, ms / ours.ms)
+    entries = [(who, case) for who in ["served", "shardplan", *LOOKUP_PEERS]]
+    results = race(entries, options.rounds, options.build)
+    header("One bag on each table", "Who", "Time", "Over a model's from C", "Over from Python")
+    names = ["`shardplan.Model`", "A runtime's step, from C", *LOOKUP_PEERS]
+    for name, ms in zip(names, (result.ms for result in results)):
+        row(name, ms, f"{ms.median / from_c:.3g}", ms / results[0].ms)
 
 
 def scaling(options: Options) -> None:
@@ -198,6 +221,7 @@ def agreement(options: Options) -> None:
 PARTS: dict[str, Callable[[Options], None]] = {
     "agreement": agreement,
     "one-rank": one_rank,
+    "quantized": quantized,
     "floors": floors,
     "two-ranks": two_ranks,
     "serving": serving,
@@ -217,7 +241,7 @@ def main() -> None:
         nargs="+",
         choices=NAMES,
         default=NAMES,
-        help="of one-rank, floors and two-ranks",
+        help="of one-rank, quantized, floors and two-ranks",
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=11)

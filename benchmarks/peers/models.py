@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -23,6 +26,7 @@ class Table:
     width: int
     length: int
     rank: int | None = None  # None: cut by rows over all ranks
+    dtype: str = "fp32"
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,35 @@ class Model(Protocol):
         """Finish a step whose backward has run."""
 
 
+def quantized_parts(table: Table) -> tuple[torch.Tensor, torch.Tensor]:
+    """Random whole numbers, and each row's scale and bias, which fp16 holds."""
+    width = table.width // (2 if table.dtype == "int4" else 1)
+    scaling = torch.rand(table.rows, 2).add_(1).mul_(torch.tensor([1e-3, -1e-2])).half()
+    return torch.empty(table.rows, width, dtype=torch.uint8).random_(), scaling
+
+
+def as_pytorch_packs(wholes: torch.Tensor, scaling: torch.Tensor, dtype: str) -> torch.Tensor:
+    scaling = scaling if dtype == "int4" else scaling.float()
+    return torch.cat([wholes, scaling.view(torch.uint8)], dim=1)
+
+
+def draw_weights(table: Table) -> torch.Tensor:
+    if table.dtype != "fp32":
+        return as_pytorch_packs(*quantized_parts(table), table.dtype)
+    bound = math.sqrt(1 / table.rows)
+    return torch.empty(table.rows, table.width).uniform_(-bound, bound)
+
+
+def pooling_of(dtype: str) -> Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]:
+    """From weights, ids and offsets."""
+    if dtype == "fp32":
+        return lambda weights, ids, offsets: torch.nn.functional.embedding_bag(
+            ids, weights, offsets, mode="sum", sparse=True, include_last_offset=True
+        )
+    name = f"embedding_bag_{'4bit' if dtype == 'int4' else 'byte'}_rowwise_offsets"
+    return functools.partial(getattr(torch.ops.quantized, name).default, include_last_offset=True)
+
+
 class PyTorch:
     """One embedding_bag per table, with sparse gradients."""
 
@@ -53,10 +86,8 @@ class PyTorch:
         if optimizer != "sgd":
             raise ValueError(f"PyTorch has no {optimizer}")
         self.tables = tables
-        self.weights = [torch.empty(t.rows, t.width) for t in tables]
-        for weight in self.weights:
-            bound = math.sqrt(1 / len(weight))
-            weight.uniform_(-bound, bound).requires_grad_()
+        self.pool = pooling_of(tables[0].dtype)
+        self.weights = [draw_weights(t).requires_grad_(t.dtype == "fp32") for t in tables]
         self.optimizer = torch.optim.SGD(self.weights, lr=LEARNING_RATE)
 
     def prepare(self, batch: Batch) -> list[tuple[torch.Tensor, torch.Tensor]]:
@@ -67,12 +98,7 @@ class PyTorch:
         ]
 
     def forward(self, prepared: list[tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
-        outputs = [
-            torch.nn.functional.embedding_bag(
-                ids, weight, offsets, mode="sum", sparse=True, include_last_offset=True
-            )
-            for (ids, offsets), weight in zip(prepared, self.weights)
-        ]
+        outputs = [self.pool(weight, *bags) for bags, weight in zip(prepared, self.weights)]
         return torch.cat(outputs, dim=1)
 
     def update(self) -> None:
@@ -85,8 +111,9 @@ class MergedPyTorch:
 
     def __init__(self, tables: list[Table], optimizer: str) -> None:
         self.tables, rows = tables, [t.rows for t in tables]
-        (width,) = {t.width for t in tables}
-        self.merged = torch.empty(sum(rows), width).uniform_(-0.01, 0.01)
+        ((width, dtype),) = {(t.width, t.dtype) for t in tables}
+        self.merged = draw_weights(Table("merged", sum(rows), width, 1, dtype=dtype))
+        self.pool = pooling_of(dtype)
         self.weights = list(self.merged.split(rows))
         self.starts = list(itertools.accumulate(rows, initial=0))
 
@@ -97,9 +124,7 @@ class MergedPyTorch:
         return Batch(ids.flatten(), lengths.cumsum(0), batch.bags)
 
     def forward(self, prepared: Batch) -> torch.Tensor:
-        return torch.nn.functional.embedding_bag(
-            prepared.ids, self.merged, prepared.offsets, mode="sum", include_last_offset=True
-        ).view(prepared.bags, -1)
+        return self.pool(self.merged, prepared.ids, prepared.offsets).view(prepared.bags, -1)
 
     def update(self) -> None:
         raise ValueError("the merged table only looks up")
@@ -148,7 +173,7 @@ class Fbgemm:
 
 
 class FbgemmInference:
-    """The table-batched operator for serving, on fp32 rows and 32-bit ids."""
+    """The table-batched operator for serving, on 32-bit ids."""
 
     def __init__(self, tables: list[Table], optimizer: str) -> None:
         load_fbgemm()
@@ -156,7 +181,7 @@ class FbgemmInference:
 
         self.operator = ops.IntNBitTableBatchedEmbeddingBagsCodegen(
             [
-                ("", t.rows, t.width, ops.SparseType.FP32, ops.EmbeddingLocation.HOST)
+                ("", t.rows, t.width, ops.SparseType(t.dtype), ops.EmbeddingLocation.HOST)
                 for t in tables
             ],
             device="cpu",
@@ -164,10 +189,15 @@ class FbgemmInference:
             output_dtype=ops.SparseType.FP32,
         )
         self.operator.initialize_weights()
-        self.weights = [
-            rows.view(torch.float32).uniform_(-0.01, 0.01)
-            for rows, _ in self.operator.split_embedding_weights()
-        ]
+        self.weights = []
+        for table, (rows, scaling) in zip(tables, self.operator.split_embedding_weights()):
+            if table.dtype == "fp32":
+                self.weights.append(rows.view(torch.float32).uniform_(-0.01, 0.01))
+                continue
+            parts = quantized_parts(table)
+            rows.copy_(parts[0])
+            scaling.copy_(parts[1].view(torch.uint8))
+            self.weights.append(as_pytorch_packs(*parts, table.dtype))
 
     def prepare(self, batch: Batch) -> Batch:
         return Batch(batch.ids.int(), batch.offsets.int(), batch.bags)
@@ -255,6 +285,38 @@ class Python(TorchRec):
         self.optimizer.zero_grad()
 
 
+class Served:
+    """shardplan.Model, on a file of the same tables."""
+
+    def __init__(self, tables: list[Table], optimizer: str) -> None:
+        import shardplan.torch
+
+        self.tables = tables
+        self.weights: list[torch.Tensor] = []  # they lie in the file
+        modules = {
+            t.name: torch.nn.EmbeddingBag(t.rows, t.width, mode="sum", device="meta")
+            for t in tables
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            shardplan.torch.shard(torch.nn.ModuleDict(modules), device="cpu").save(f"{folder}/file")
+            self.model = shardplan.Model(f"{folder}/file")
+        for table in tables:  # as after a while of serving, every page has been read
+            self.model.lookup({table.name: torch.arange(0, table.rows, 8).view(1, -1)})
+
+    def prepare(self, batch: Batch) -> dict[str, Any]:
+        pieces = batch.ids.split([t.length * batch.bags for t in self.tables])
+        return {
+            table.name: (ids.numpy(), (torch.arange(batch.bags + 1) * table.length).numpy())
+            for ids, table in zip(pieces, self.tables)
+        }
+
+    def forward(self, prepared: dict[str, Any]) -> Any:
+        return self.model.lookup(prepared)
+
+    def update(self) -> None:
+        raise ValueError("a served model only looks up")
+
+
 PEERS: dict[str, Any] = {
     "pytorch": PyTorch,
     "pytorch-merged": MergedPyTorch,
@@ -262,4 +324,5 @@ PEERS: dict[str, Any] = {
     "fbgemm-inference": FbgemmInference,
     "torchrec": TorchRec,
     "python": Python,
+    "served": Served,
 }

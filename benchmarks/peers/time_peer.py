@@ -37,6 +37,7 @@ def read_tables(plan: dict[str, Any]) -> list[Table]:
             table["embedding_dim"],
             int(table.get("pooling_factor", 1)),
             table.get("sharding", {}).get("rank"),
+            table.get("dtype", "fp32"),
         )
         for table in plan["tables"]
     ]

@@ -39,6 +39,8 @@ SP_INLINE void update_panel(size_t vectors, shardplan_dtype dtype, bool plain,
             sp_prefetch_line(later_row + row_bytes - 1);
         sp_prefetch_line(
             sp_bytes_after(d.sorted.ids + d.starts[run], SP_BLOCK_IDS * sizeof(sp_sorted_id)));
+        if (d.cell.changed) /* it is marked after the block */
+            sp_prefetch_line(&d.cell.changed[d.rows[run] / 32]);
         sp_vector sums[SP_PANEL_VECTORS];
         SP_EACH_VECTOR (v, vectors)
             sums[v] = (sp_vector){0};

@@ -100,7 +100,9 @@ void SP_ISA(sp_sum_bags)(const sp_gather *gather)
     const size_t width = (size_t)gather->columns.size;
     const uint32_t first_id = sp_bag_start(gather->offsets, gather->first_bag);
     const uint32_t end_id = sp_bag_start(gather->offsets, gather->end_bag);
-    panel p = {.ahead = sp_rows_ahead(cell->row_bytes), .last_id = end_id - 1};
+    /* A quantized row has no alignment, and so takes up to two lines more than its bytes. */
+    const size_t fetched = cell->row_bytes + (sp_is_quantized(cell->dtype) ? 2 * SP_LINE_BYTES : 0);
+    panel p = {.ahead = sp_rows_ahead(fetched), .last_id = end_id - 1};
     for (uint32_t i = first_id; i < SP_MIN(first_id + p.ahead, end_id); i++)
         sp_prefetch(sp_row(cell, gather->ids[i]), cell->row_bytes);
 

@@ -57,13 +57,10 @@ SP_INLINE void sp_prefetch_in(sp_strip strip, shardplan_dtype dtype, size_t row,
 {
     const char *start = sp_row_in(strip.rows, row, strip.row_bytes);
     sp_prefetch_panel(start, vectors, dtype);
-    if (sp_is_quantized(dtype)) {
-        if (sp_values_bytes(dtype, vectors * SP_LANES) % SP_LINE_BYTES == 0)
-            sp_prefetch_line(start + sp_values_bytes(dtype, vectors * SP_LANES));
+    if (sp_is_quantized(dtype))
         sp_prefetch_line(start + strip.bytes_left - 1);
-    } else if (!is_aligned) {
+    else if (!is_aligned)
         sp_prefetch_line(start + sp_values_bytes(dtype, columns) - 1);
-    }
 }
 
 #endif

@@ -22,8 +22,11 @@ SP_INLINE void sp_mark_rising(uint32_t *changed, const uint32_t *rows, size_t co
         sp_mark(changed, rows[first++], true);
     while (first < end && rows[end - 1] / 32 == rows[count - 1] / 32)
         sp_mark(changed, rows[--end], true);
-    for (size_t i = first; i < end; i++)
-        sp_mark(changed, rows[i], false);
+    /* From both ends at once, as neighbours would wait for each other's word. */
+    for (; first < end; first++, end--) {
+        sp_mark(changed, rows[first], false);
+        sp_mark(changed, rows[end - 1], false);
+    }
 }
 
 #endif

@@ -87,9 +87,6 @@ static void update_runs(const update_call *call, const sp_row_update *job,
     for (size_t run = 0; updates && run < ahead; run++)
         SP_ISA(sp_prefetch_row)(&job->cell, &job->rule, runs->rows[run]);
 
-    if (updates && job->cell.changed)
-        sp_mark_rising(job->cell.changed, runs->rows, runs->count);
-
     float squares[MOST_BATCH_ROWS];
     size_t first = SP_ISA(sp_fused_update)(job, sorted, runs->rows, runs->starts, runs->count);
     for (; first < runs->count; first += most) {
@@ -116,6 +113,8 @@ static void update_runs(const update_call *call, const sp_row_update *job,
             job->square_sums[runs->starts[first + k] / SP_MEASURED_IDS] +=
                 SP_ISA(sp_sum_of_squares)(&job->cell, NULL, 0, sums + k * width);
     }
+    if (updates && job->cell.changed)
+        sp_mark_rising(job->cell.changed, runs->rows, runs->count);
 }
 
 static sp_range blocks_of(const sp_sorted_ids *sorted, sp_share share)

@@ -109,7 +109,9 @@ def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]
 
 def _join(ids: Sequence[Array], offsets: Sequence[Array], weights: Any = None) -> _Bags:
     joined = (np.concatenate(arrays, dtype=np.int64) for arrays in (ids, offsets))
-    return _Bags(next(joined), next(joined), weights, tuple(map(len, ids)), tuple(map(len, offsets)))
+    return _Bags(
+        next(joined), next(joined), weights, tuple(map(len, ids)), tuple(map(len, offsets))
+    )
 
 
 @functools.lru_cache(maxsize=256)

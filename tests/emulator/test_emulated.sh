@@ -22,3 +22,4 @@ emulate step/test_misuse
 emulate step/test_kept
 emulate step/test_property
 emulate step/test_dynamic
+emulate serve/test_serve

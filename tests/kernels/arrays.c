@@ -1,4 +1,5 @@
 /* Scenarios of fill, copy and reduce. */
+#include "base/row_format.h"
 #include "tests/kernels/rig.h"
 #include "tests/support/weights.h"
 
@@ -6,14 +7,16 @@ void play_fill(rig *r)
 {
     sp_fill jobs[RIG_JOBS];
     for (int j = 0; j < RIG_JOBS; j++) {
-        sp_cell cell = {.rows = rig_job_bags(r, j), .dtype = rig_job_dtype(j)};
+        sp_cell cell = {.rows = rig_job_bags(r, j), .dtype = rig_job_format(r, j)};
         cell.width = rig_job_width(r, j);
-        cell.row_bytes = cell.width * sp_dtype_bytes(cell.dtype);
-        cell.weights = rig_put(r, "weights", NULL, (size_t)cell.rows * cell.width,
-                               sp_dtype_bytes(cell.dtype), RIG_EXACT);
+        cell.row_bytes = (uint32_t)sp_row_bytes(cell.dtype, cell.width);
+        const size_t unit = sp_is_quantized(cell.dtype) ? 1 : sp_dtype_bytes(cell.dtype);
+        cell.weights =
+            rig_put(r, "weights", NULL, (size_t)cell.rows * cell.row_bytes / unit, unit, RIG_EXACT);
         jobs[j] = (sp_fill){.cell = cell, .key = sp_draw(&r->dice)};
         jobs[j].first_row = sp_draw_between(&r->dice, 0, INT64_C(1) << 40);
         jobs[j].first_column = rig_draw(r, 0, 1000);
+        jobs[j].row_width = (uint32_t)jobs[j].first_column + cell.width + 3;
         jobs[j].padding = rig_one_in(r, 2) ? SP_NONE : cell.rows / 2;
         /* The small range is subnormal in fp16. */
         jobs[j].span = rig_one_in(r, 3) ? 1e-4F : 3;

@@ -1,4 +1,5 @@
 /* Random cells, matrices and lookups, in the rig's memory. */
+#include "base/row_format.h"
 #include "tests/kernels/rig.h"
 #include "tests/support/weights.h"
 
@@ -52,6 +53,11 @@ shardplan_dtype rig_job_dtype(int job)
     return (shardplan_dtype)(job % 3);
 }
 
+shardplan_dtype rig_job_format(rig *r, int job)
+{
+    return rig_one_in(r, 3) ? rig_draw(r, SHARDPLAN_INT8, SHARDPLAN_INT4) : rig_job_dtype(job);
+}
+
 static void *draw_values(rig *r, size_t count, shardplan_dtype dtype)
 {
     void *values = sp_test_alloc(count, sp_dtype_bytes(dtype));
@@ -60,9 +66,35 @@ static void *draw_values(rig *r, size_t count, shardplan_dtype dtype)
     return values;
 }
 
+static sp_cell quantized_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype)
+{
+    const size_t bytes = (size_t)sp_row_bytes(dtype, width);
+    char *weights = SP_TEST_NEW(char, rows *bytes);
+    for (size_t row = 0; row < rows; row++) {
+        float *values = draw_values(r, width, SHARDPLAN_FP32);
+        assert_int_equal(sp_quantize_row(dtype, values, width, weights + row * bytes), width);
+        free(values);
+    }
+    return (sp_cell){.weights = rig_take(r, "weights", weights, rows * bytes, 1, RIG_EXACT),
+                     .rows = rows,
+                     .width = width,
+                     .dtype = dtype,
+                     .row_bytes = (uint32_t)bytes};
+}
+
+void rig_track(rig *r, sp_cell *cell)
+{
+    const size_t words = (cell->rows + 31) / 32;
+    if (r->round % 2 == 0)
+        cell->changed = rig_take(r, "changed rows", SP_TEST_NEW(uint32_t, words), words,
+                                 sizeof(uint32_t), RIG_EXACT);
+}
+
 sp_cell rig_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype,
                  shardplan_optimizer_type optimizer)
 {
+    if (sp_is_quantized(dtype))
+        return quantized_cell(r, rows, width, dtype);
     const size_t count = (size_t)rows * width;
     void *weights = draw_values(r, count, dtype);
     sp_cell cell = {.rows = rows, .width = width, .dtype = dtype};

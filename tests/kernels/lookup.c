@@ -9,7 +9,8 @@ static void draw_lookups(rig *r, sp_lookup *lookups, bool backward)
         const rig_band band = rig_draw_band(r);
         const uint32_t width = rig_job_width(r, j);
         lookups[j] = rig_lookup(r, &band, rig_job_bags(r, j), width, backward);
-        lookups[j].cell = rig_cell(r, band.rows, width, rig_job_dtype(j), SHARDPLAN_NO_OPTIMIZER);
+        lookups[j].cell =
+            rig_cell(r, band.rows, width, rig_job_format(r, j), SHARDPLAN_NO_OPTIMIZER);
     }
 }
 
@@ -41,7 +42,7 @@ void play_long_bags(rig *r)
     for (size_t j = 0; j < count; j++) {
         const rig_band band = rig_draw_band(r);
         lookups[j] = rig_lookup(r, &band, r->width > 130 ? 2 : 6, r->width, false);
-        lookups[j].cell = rig_cell(r, band.rows, r->width, rig_job_dtype(r->round + (int)j),
+        lookups[j].cell = rig_cell(r, band.rows, r->width, rig_job_format(r, r->round + (int)j),
                                    SHARDPLAN_NO_OPTIMIZER);
     }
     pool(r, lookups, count);

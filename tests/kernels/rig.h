@@ -57,6 +57,8 @@ float *rig_floats(rig *r, const char *name, size_t count, float low, float high)
 /* Weights in [-1, 1], with the state that the optimizer needs. */
 sp_cell rig_cell(rig *r, uint32_t rows, uint32_t width, shardplan_dtype dtype,
                  shardplan_optimizer_type optimizer);
+/* In some rounds, gives the cell bits for its changed rows. */
+void rig_track(rig *r, sp_cell *cell);
 /* Values in [-1, 1] if `filled`, else sentinels; no winners. */
 sp_bag_matrix rig_matrix(rig *r, uint32_t bags, uint32_t width, bool filled);
 /* Adds winners: those of `packed`, which it frees, or sentinels for NULL. */
@@ -70,6 +72,8 @@ enum { RIG_JOBS = 6 };
 uint32_t rig_job_width(rig *r, int job);
 uint32_t rig_job_bags(rig *r, int job);
 shardplan_dtype rig_job_dtype(int job);
+/* For a table that is only read: that, or at times a quantized one. */
+shardplan_dtype rig_job_format(rig *r, int job);
 
 /* Where a lookup's ids fall. The lookups of one cell share it. */
 typedef struct {

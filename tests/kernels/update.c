@@ -49,6 +49,8 @@ static sp_row_update *add_job(rig *r, row_updates *all, sp_row_update job, const
                               uint32_t bags, uint32_t width, shardplan_dtype dtype)
 {
     job.cell = rig_cell(r, band->rows, width, dtype, job.rule.type);
+    if (job.action != SP_RENORM) /* where a norm at the limit may fall on either side */
+        rig_track(r, &job.cell);
     job.rule.rounding_key *= dtype != SHARDPLAN_FP32;
     job.first_lookup = all->lookup_count;
     job.lookups = rig_draw(r, 1, MOST_LOOKUPS);
@@ -255,6 +257,7 @@ void play_update_dense(rig *r)
         jobs[j].has_marks = has_marks;
         jobs[j].rule = draw_rule(r, optimizer_of(r, j), width);
         jobs[j].cell = rig_cell(r, rows, width, rig_job_dtype(j), jobs[j].rule.type);
+        rig_track(r, &jobs[j].cell);
         jobs[j].rule.rounding_key *= rig_job_dtype(j) != SHARDPLAN_FP32;
         jobs[j].square_sums = rig_one_in(r, 5)
                                   ? rig_put(r, "square sums", NULL, rows, sizeof(float), RIG_FP32)

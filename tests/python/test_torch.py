@@ -47,7 +47,7 @@ class Cases(commands.CommandTest):
 class Manual(commands.CommandTest):
     def test_the_examples_of_each_page_run_as_one_program(self) -> None:
         programs = []
-        for page in ("README.md", "docs/python.md", "docs/torchrec.md"):
+        for page in ("README.md", "docs/python.md", "docs/torchrec.md", "docs/serving.md"):
             text = (SOURCE_DIR / page).read_text(encoding="utf-8")
             blocks = re.findall(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
             self.assertTrue(blocks, page)
@@ -85,6 +85,20 @@ class Example(commands.CommandTest):
         for ours, theirs in zip(got, expected):
             self.assertAlmostEqual(ours, theirs, delta=1e-4)
         self.assertLess(got[-1], got[0] / 2)
+
+
+class ServingExample(commands.CommandTest):
+    def test_the_changes_bring_the_new_users(self) -> None:
+        output = run(2, SOURCE_DIR / "examples/serve.py", ".")
+        early, unknown, late = map(int, re.findall(r"(\d+)% of users", output))
+        self.assertEqual((early, unknown, late), (100, 25, 100))
+
+    def test_serving_loads_neither_pytorch_nor_mpi(self) -> None:
+        program = f"""import sys, shardplan
+model = shardplan.Model("{SOURCE_DIR}/tests/serve/stored/int4.safetensors")
+maps = open("/proc/self/maps").read()
+print(model.lookup({{"t0": [1, 2]}})["t0"].shape, "torch" in sys.modules, "libmpi" in maps)"""
+        self.assertEqual(run(1, "-c", program), "(2, 7) False False\n")
 
 
 class TwoHosts(commands.CommandTest):

@@ -167,7 +167,9 @@ class Runtime:
 
     def note_writes(self) -> None:
         """Tells the library of those since the last save or load. Collective."""
-        mine = [t for t, now, then in zip(self.tables, self.count_writes(), self.writes) if now != then]
+        mine = [
+            t for t, now, then in zip(self.tables, self.count_writes(), self.writes) if now != then
+        ]
         for index in sorted(set().union(*self.ranks.gather_json([t.index for t in mine]))):
             self.note_load(self.tables[index], self.step_count(self.tables[index]))
 

@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from .rig import DEVICE, RANK, RANKS
 
-names = ["modules", "loops", "state", "raw_ids", "faults"]
+names = ["modules", "loops", "state", "raw_ids", "serving", "faults"]
 if importlib.util.find_spec("torchrec"):
     names.append("with_torchrec")
 if DEVICE.type == "cuda":
