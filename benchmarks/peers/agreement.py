@@ -67,9 +67,7 @@ def main() -> int:
     for peer, optimizer, dtype in cases:
         with tempfile.TemporaryDirectory() as folder:
             difference = largest_difference(sys.argv[1], peer, optimizer, dtype, Path(folder))
-        print(
-            f"{peer}, {optimizer if dtype == 'fp32' else dtype}: outputs and weights differ by at most {difference:.1e}"
-        )
+        print(f"{peer}, {dtype}, {optimizer}: results differ by at most {difference:.1e}")
         worst = max(worst, difference)
     return 0 if worst < 1e-4 else 1
 

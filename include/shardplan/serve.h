@@ -35,6 +35,23 @@ shardplan_status shardplan_model_lookup(const shardplan_model *model, const size
                                         const shardplan_inputs *inputs,
                                         const shardplan_matrices *outputs, shardplan_error **error);
 
+/* The same from arrays that lie end to end, which a binding builds more quickly than structs. */
+typedef struct {
+    size_t size;
+    size_t count;
+    const size_t *features;
+    /* For each feature its ids, and then its bags + 1 offsets, from 0 to the number of those ids.
+     */
+    const int64_t *numbers;
+    const int64_t *sizes;        /* [2 count]: of each of those runs */
+    const float *const *weights; /* NULL; or for each feature NULL, or one beside each id */
+    float *outputs;              /* gets each feature's in turn */
+} shardplan_packed_request;
+
+shardplan_status shardplan_model_lookup_packed(const shardplan_model *model,
+                                               const shardplan_packed_request *request,
+                                               shardplan_error **error);
+
 /* Takes the next file of changes, and holds its rows in memory. Lookups never wait for it, and each
  * sees all of the file or none. After a failure the model is as it was. */
 shardplan_status shardplan_model_apply(shardplan_model *model, const char *path,

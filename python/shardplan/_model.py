@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -16,7 +16,8 @@ from ._library import Error, call, ffi, new, path_bytes, planner, runtime, text
 from ._plan import Plan, PlanSource, read_draft
 
 Array = Any  # of NumPy's; its annotations differ between versions
-_INPUT, _MATRIX = (ffi.typeof(f"shardplan_{name}") for name in ("input", "matrix"))
+_REQUEST_BYTES = ffi.sizeof("shardplan_packed_request")
+_DTYPE_OF, _INT64 = operator.attrgetter("dtype"), {np.dtype(np.int64)}
 _BAGS = "ids, (ids, offsets) or (ids, offsets, weights)"
 
 
@@ -27,44 +28,45 @@ class _Feature(NamedTuple):
     is_pooled: bool
 
 
-class _Bags(NamedTuple):
-    """Those of all the features of a request, end to end."""
-
-    ids: Array
-    offsets: Array
-    weights: Sequence[Array | None] | None
-    id_counts: tuple[int, ...]
-    offset_counts: tuple[int, ...]
-
-
 class _Layout(NamedTuple):
-    """What a request's names and sizes settle, so that a run of like requests does so once."""
+    """What the names in a request settle. Its lists have an entry for each output."""
 
     names: list[str]
-    sources: list[int]  # of each output, among the request's features
     features: Any
-    structs: Array  # inputs and then outputs, as words; pointers count from their arrays' starts
-    is_pointer: Array  # [3, words]: to ids, to offsets, to outputs
-    floats: int
-    shapes: list[tuple[int, int, int]]  # each output's first float, rows and width
-    is_uniform: bool
+    widths: list[int]
+    sources: list[int] | None  # among the request's features; None where those are just these
+    rows: Callable[[list[int]], list[int]]  # from the sizes of the ids and offsets
 
 
-def _word(struct: Any, field: str) -> int:
-    return int(ffi.offsetof(struct, field)) // 8
+def _lay_out(readers: Mapping[str, list[_Feature]], names: tuple[str, ...]) -> _Layout:
+    if unknown := [name for name in names if name not in readers]:
+        nearest = difflib.get_close_matches(str(unknown[0]), readers, n=8, cutoff=0)
+        raise Error(f"the model has no feature {unknown[0]!r}; it has {', '.join(nearest)}")
+    # A feature under its full name replaces the same under its plain one.
+    wanted = [
+        (source, feature)
+        for source, name in enumerate(names)
+        for feature in readers[name]
+        if feature.name == name or feature.name not in names
+    ]
+    sources = [source for source, _ in wanted]
+    places = [(2 * at + f.is_pooled, int(f.is_pooled)) for at, (_, f) in enumerate(wanted)]
+    return _Layout(
+        [feature.name for _, feature in wanted],
+        ffi.new("size_t[]", [feature.number for _, feature in wanted]),
+        [feature.width for _, feature in wanted],
+        None if sources == list(range(len(names))) else sources,
+        lambda sizes: [sizes[place] - less for place, less in places],
+    )
 
 
-def _address(array: Array) -> int:
-    return int(ffi.cast("uintptr_t", ffi.from_buffer(array)))
-
-
-def _whole_numbers(name: str, what: str, given: object) -> Array:
+def _whole_numbers(name: str, what: str, given: Any) -> Array:
     try:
         array = np.asarray(given)
         # NumPy takes Python's numbers on both sides of 2^63 for floats.
-        if array.dtype.kind in "fO" and isinstance(given, list) and array.ndim == 1:
-            if all(isinstance(one, int) and -(2**63) <= one < 2**64 for one in given):
-                array = np.array([one % 2**64 for one in given], np.uint64)
+        is_mixed = array.dtype.kind in "fO" and array.ndim == 1 and isinstance(given, list)
+        if is_mixed and all(isinstance(one, int) and -(2**63) <= one < 2**64 for one in given):
+            array = np.array([one % 2**64 for one in given], np.uint64)
     except (TypeError, ValueError, RuntimeError) as fault:
         raise Error(f'feature "{name}": its {what} are no array: {fault}') from None
     if array.dtype.kind not in "iu" and array.size > 0:
@@ -86,15 +88,10 @@ def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]
     if offsets is None:
         offsets = np.arange(len(ids) + 1) * (ids.shape[1] if ids.ndim == 2 else 1)
     offsets = _whole_numbers(name, "offsets", offsets)
-    if offsets.ndim != 1 or offsets.size == 0:
+    if offsets.ndim != 1:
         raise Error(
             f'feature "{name}": its offsets have the shape {list(offsets.shape)}; '
             "allowed: [bags + 1]"
-        )
-    if offsets[0] != 0 or offsets[-1] != ids.size:
-        raise Error(
-            f'feature "{name}": its offsets go from {offsets[0]} to {offsets[-1]}; allowed: from 0 '
-            f"to the number of ids, {ids.size}, as with PyTorch's include_last_offset"
         )
     if weights is not None:
         weights = np.asarray(weights)
@@ -107,35 +104,28 @@ def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]
     return ids.ravel(), offsets, weights
 
 
-def _join(ids: Sequence[Array], offsets: Sequence[Array], weights: Any = None) -> _Bags:
-    joined = (np.concatenate(arrays, dtype=np.int64) for arrays in (ids, offsets))
-    return _Bags(
-        next(joined), next(joined), weights, tuple(map(len, ids)), tuple(map(len, offsets))
-    )
+@functools.lru_cache(maxsize=16)
+def _one_id_each(bags: int) -> Array:
+    return np.arange(bags + 1)
 
 
-@functools.lru_cache(maxsize=256)
-def _ends(id_counts: tuple[int, ...], offset_counts: tuple[int, ...]) -> tuple[Array, bytes]:
-    """Where each feature's first and last offset lie, and what they must be."""
-    starts = np.array([0, *itertools.accumulate(offset_counts)])
-    places = np.concatenate([starts[:-1], starts[1:] - 1])
-    return places, np.array([0] * len(id_counts) + [*id_counts], np.int64).tobytes()
-
-
-def _read_plain(values: Sequence[Any]) -> _Bags | None:
-    """The common request, with no work in Python for each feature; None for any other."""
+def _pack_plain(values: Iterable[Any]) -> tuple[Any, list[int]] | None:
+    """The common request, flat integer arrays without weights, in few steps; else None."""
+    arrays: list[Array] = []
     try:
-        if set(map(type, values)) != {tuple} or set(map(len, values)) != {2}:
+        for given in values:
+            is_pair = type(given) is tuple and len(given) == 2
+            arrays += given if is_pair else (given, _one_id_each(len(given)))
+        types, sizes = set(map(_DTYPE_OF, arrays)), list(map(len, arrays))
+        if types == _INT64:
+            numbers = b"".join(arrays)
+        elif all(one.kind in "iu" for one in types):
+            numbers = np.concatenate(arrays, dtype=np.int64).tobytes()
+        else:
             return None
-        ids, offsets = zip(*values)
-        if not {array.dtype.kind for array in ids + offsets} <= {"i", "u"}:
-            return None
-        bags = _join(ids, offsets)
-        places, expected = _ends(bags.id_counts, bags.offset_counts)
-        is_flat = bags.ids.ndim == bags.offsets.ndim == 1 and 0 not in bags.offset_counts
-        return bags if is_flat and bags.offsets[places].tobytes() == expected else None
     except (AttributeError, TypeError, ValueError):
         return None
+    return (numbers, sizes) if len(numbers) == 8 * sum(sizes) else None
 
 
 class Model:
@@ -191,30 +181,29 @@ class Model:
             raise Error(f"the request is a {type(features).__name__}; allowed: a dict of {_BAGS}")
         if not features:
             return {}
-        bags = _read_plain(list(features.values())) or _join(
-            *zip(*itertools.starmap(_read_feature, features.items()))
-        )
-        layout = self._layout(tuple(features), bags.id_counts, bags.offset_counts)
-        floats, count = np.empty(layout.floats, np.float32), len(layout.names)
-        starts = (_address(bags.ids), _address(bags.offsets), _address(floats))
-        structs = layout.structs + np.dot(starts, layout.is_pointer)
-        inputs = ffi.from_buffer("shardplan_input[]", structs)
-        for number, source in enumerate(layout.sources if bags.weights else ()):
-            if bags.weights and (weights := bags.weights[source]) is not None:
-                inputs[number].weights = ffi.from_buffer("float[]", weights)
-        outputs = ffi.cast("shardplan_matrix *", inputs + count)
-        call(
-            self._library.shardplan_model_lookup,
-            self._handle,
-            layout.features,
-            [(_SIZES[0], 0, inputs, count, _SIZES[1])],
-            [(_SIZES[2], outputs, count, _SIZES[3])],
-        )
-        if layout.is_uniform:
-            return dict(zip(layout.names, floats.reshape(count, *layout.shapes[0][1:])))
+        layout, weights = self._layout(tuple(features)), None
+        packed = _pack_plain(features.values()) if layout.sources is None else None
+        if packed is None:
+            read = list(itertools.starmap(_read_feature, features.items()))
+            read = [read[source] for source in layout.sources or range(len(read))]
+            arrays = [array for ids, offsets, _ in read for array in (ids, offsets)]
+            packed = np.concatenate(arrays), list(map(len, arrays))
+            given = [ffi.NULL if w is None else ffi.from_buffer("float[]", w) for *_, w in read]
+            weights = ffi.new("float *[]", given)
+        rows = layout.rows(packed[1])
+        ends = list(itertools.accumulate(map(operator.mul, rows, layout.widths)))
+        floats = np.empty(max(ends[-1], 1), np.float32)
+        # Named, as the struct does not keep them alive.
+        numbers, sizes = ffi.from_buffer("int64_t[]", packed[0]), ffi.new("int64_t[]", packed[1])
+        outputs = ffi.from_buffer("float[]", floats)
+        request = [_REQUEST_BYTES, len(rows), layout.features, numbers, sizes]
+        request += [weights or ffi.NULL, outputs]
+        call(self._library.shardplan_model_lookup_packed, self._handle, [request])
+        if ends[-1] and len(set(rows)) == len(set(layout.widths)) == 1:
+            return dict(zip(layout.names, floats.reshape(len(rows), rows[0], -1)))
         return {
-            name: floats[first : first + rows * width].reshape(rows, width)
-            for name, (first, rows, width) in zip(layout.names, layout.shapes)
+            name: floats[end - count * width : end].reshape(count, width)
+            for name, end, count, width in zip(layout.names, ends, rows, layout.widths)
         }
 
     def apply(self, path: str | os.PathLike[str]) -> None:
@@ -227,51 +216,3 @@ class Model:
 
     def __reduce__(self) -> NoReturn:
         raise Error("a Model cannot be pickled; open the file in each process, which shares it")
-
-
-_SIZES = [ffi.sizeof(f"shardplan_{name}") for name in ("inputs", "input", "matrices", "matrix")]
-
-
-def _lay_out(
-    readers: Mapping[str, list[_Feature]],
-    names: tuple[str, ...],
-    id_counts: tuple[int, ...],
-    offset_counts: tuple[int, ...],
-) -> _Layout:
-    if unknown := [name for name in names if name not in readers]:
-        nearest = difflib.get_close_matches(str(unknown[0]), readers, n=8, cutoff=0)
-        raise Error(f"the model has no feature {unknown[0]!r}; it has {', '.join(nearest)}")
-    # A feature under its full name replaces the same under its plain one.
-    wanted = [
-        (source, feature)
-        for source, name in enumerate(names)
-        for feature in readers[name]
-        if feature.name == name or feature.name not in names
-    ]
-    sources = [source for source, _ in wanted]
-    ids, offsets = np.array(id_counts), np.array(offset_counts)
-    rows = [id_counts[s] if not f.is_pooled else offset_counts[s] - 1 for s, f in wanted]
-    widths = [feature.width for _, feature in wanted]
-    firsts = [0, *itertools.accumulate(map(operator.mul, rows, widths))]
-    inputs, outputs = (np.zeros((4, len(wanted), size // 8), np.int64) for size in _SIZES[1::2])
-    inputs[3, :, _word(_INPUT, "id_count")] = ids[sources]
-    inputs[3, :, _word(_INPUT, "bags")] = offsets[sources] - 1
-    for array, (words, word, starts) in enumerate(
-        [
-            (inputs, _word(_INPUT, "ids"), 8 * (ids.cumsum() - ids)[sources]),
-            (inputs, _word(_INPUT, "offsets"), 8 * (offsets.cumsum() - offsets)[sources]),
-            (outputs, _word(_MATRIX, "data"), 4 * np.array(firsts[:-1])),
-        ]
-    ):
-        words[array, :, word], words[3, :, word] = 1, starts
-    words = np.concatenate([inputs.reshape(4, -1), outputs.reshape(4, -1)], axis=1)
-    return _Layout(
-        [feature.name for _, feature in wanted],
-        sources,
-        ffi.new("size_t[]", [feature.number for _, feature in wanted]),
-        words[3],
-        words[:3],
-        firsts[-1],
-        list(zip(firsts, rows, widths)),
-        len(set(zip(rows, widths))) == 1,
-    )

@@ -117,7 +117,7 @@ class Serving(Case):
             ({"sum": (np.array([True]), one)}, "ids are bool"),
             ({"sum": (one, one)}, "include_last_offset"),
             ({"sum": (IDS, np.array([0, 4, 2, 6]))}, r"offsets\[2\] is 2"),
-            ({"sum": (IDS, one[:0])}, r"allowed: \[bags \+ 1\]"),
+            ({"sum": (IDS, one[:0])}, r"allowed: bags \+ 1 offsets"),
             ({"sum": (IDS.reshape(3, 2), np.array([0, 3]))}, "without offsets"),
             ({"sum": (IDS, OFFSETS, [1.0])}, "shaped as the ids"),
             ({"max": (IDS, OFFSETS, IDS)}, "its pooling is max"),
