@@ -18,11 +18,9 @@ struct sp_backend {
      * there. `comm` must outlive it. Each `local_size` ranks may share memory. */
     shardplan_status (*connect)(sp_backend *backend, shardplan_comm *comm, int local_size,
                                 sp_transport **out, shardplan_error **error);
-    /* Also destroys the device. */
-    void (*destroy)(sp_backend *backend);
 };
 
-/* Also takes NULL, and a backend that has no device yet. */
+/* With its device. Also takes NULL, and a backend that has no device yet. */
 static inline void sp_backend_destroy(sp_backend *backend)
 {
     if (backend && backend->device)

@@ -94,7 +94,7 @@ shardplan_status sp_cpu_backend_create(shardplan_comm *comm, const shardplan_opt
     status = backend ? choose_threads(options->threads, &threads, &local)
                      : sp_out_of_memory(&local, "a device");
     if (status == SHARDPLAN_OK) {
-        *backend = (sp_backend){.connect = connect, .destroy = sp_backend_destroy};
+        *backend = (sp_backend){.connect = connect};
         status = sp_cpu_device_create(kernels && *kernels ? kernels : NULL, threads,
                                       &backend->device, &local);
     }

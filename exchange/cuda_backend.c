@@ -148,7 +148,6 @@ shardplan_status sp_cuda_backend_create(shardplan_comm *comm, const shardplan_op
         sp_comm_agree(comm, &(sp_intent){.call = "choosing the GPUs"}, own, local, error);
     if (status == SHARDPLAN_OK && own == SHARDPLAN_OK) {
         cuda->base.connect = connect_ranks;
-        cuda->base.destroy = sp_backend_destroy;
         status = agree_on_staging(cuda, comm, place_of(bus_id), error);
     }
     if (status == SHARDPLAN_OK)

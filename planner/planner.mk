@@ -4,7 +4,7 @@ libcore_la_SOURCES += \
 	planner/cost/cost.h planner/cost/dense.c planner/cost/dense.h planner/cost/fit.c \
 	planner/cost/fit.h planner/cost/hardware.c planner/cost/hardware.h planner/cost/relaxation.c \
 	planner/cost/relaxation.h planner/cost/tally.c planner/cost/tally.h planner/cost/transfer.c \
-	planner/cost/transfer.h planner/json/bytes.c planner/json/edit.c planner/json/edit.h \
+	planner/cost/transfer.h planner/json/edit.c planner/json/edit.h \
 	planner/json/write.c planner/json/write.h planner/plan/band.c planner/plan/band.h \
 	planner/plan/guard.c planner/plan/hash.c planner/plan/id_profile.c planner/plan/id_profile.h \
 	planner/plan/keys.c planner/plan/keys.h planner/plan/memory.c planner/plan/memory.h \

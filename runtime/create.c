@@ -157,8 +157,7 @@ static void free_if_unused(shardplan_runtime *runtime)
         runtime->id_transport->ops->destroy(runtime->id_transport);
     if (runtime->transport)
         runtime->transport->ops->destroy(runtime->transport);
-    if (runtime->backend)
-        runtime->backend->destroy(runtime->backend);
+    sp_backend_destroy(runtime->backend);
     shardplan_comm_destroy(runtime->comm);
     shardplan_plan_destroy(runtime->plan);
     free(runtime);

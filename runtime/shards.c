@@ -122,7 +122,9 @@ sp_cell sp_shard_cell(const shardplan_runtime *runtime, const sp_stored_shard *s
                     .row_bytes = (uint32_t)row_bytes};
     for (int s = 0; s < SP_MAX_STATES && shard->state[s]; s++)
         cell.state[s] = shard->state[s] + first * state_width(runtime, shard, s);
-    if (shard->changed && sp_has_base(runtime, shard->parameter))
+    /* A GPU always marks, since a graph keeps the arguments of its capture. */
+    if (shard->changed &&
+        (sp_has_base(runtime, shard->parameter) || !runtime->device->ops->host_memory))
         cell.changed = shard->changed + first / 32;
     return cell;
 }
@@ -182,8 +184,8 @@ static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, si
                                     sp_filling how, shardplan_error **error)
 {
     const sp_device_ops *ops = runtime->device->ops;
-    shardplan_status status =
-        ops->queue_reserve(runtime->queue, (1 + SP_MAX_STATES) * sizeof(sp_fill), error);
+    shardplan_status status = ops->queue_reserve(
+        runtime->queue, (1 + SP_MAX_STATES) * sizeof(sp_fill) + sizeof(sp_copy), error);
     int64_t total = 0, done = 0;
     for (size_t i = first; i < first + count; i++)
         total += sp_memory_total(
@@ -197,6 +199,10 @@ static shardplan_status fill_shards(shardplan_runtime *runtime, size_t first, si
             const sp_range rows = {row, SP_MIN(piece, shard->rows.size - row)};
             ops->begin(runtime->queue, NULL);
             fill_rows(runtime, shard, rows, how);
+            if (row == 0 && shard->changed)
+                ops->copy(
+                    runtime->queue,
+                    &(sp_copy){shard->changed, NULL, (uint64_t)sp_mark_bytes(shard->rows.size)}, 1);
             status = ops->end(runtime->queue, error);
             if (status == SHARDPLAN_OK)
                 status = ops->wait(runtime->queue, error);

@@ -1,5 +1,5 @@
-/* Which rows have changed since a table was last loaded or saved. Kernels set a bit for each, but
- * only while the table has such a base. Nothing here is collective. */
+/* Which rows have changed since a table was last loaded or saved. Kernels set a bit for each, on
+ * the CPU only while the table has such a base. Nothing here is collective. */
 #ifndef SP_RUNTIME_TRACKING_H
 #define SP_RUNTIME_TRACKING_H
 

@@ -6,8 +6,10 @@
 #include <math.h>
 #include <string.h>
 
-/* GCC also builds the loops for AVX2, and glibc has a vector expf. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+/* GCC also builds the loops for AVX2, and glibc has a vector expf. The choice between the two
+ * builds would run before ThreadSanitizer has started. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_THREAD__)
 #define PER_ISA __attribute__((target_clones("avx2", "default"), flatten))
 __attribute__((simd("notinbranch"))) float expf(float x);
 #else

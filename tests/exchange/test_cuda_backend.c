@@ -49,7 +49,7 @@ static void close_link(const gpu_link *l)
     l->ops->free(l->backend->device, l->memory, 2 * sizeof *l->memory);
     l->transport->ops->destroy(l->transport);
     l->ops->queue_destroy(l->queue);
-    l->backend->destroy(l->backend);
+    sp_backend_destroy(l->backend);
     assert_int_equal(emulator->current_gpu, -1);
 }
 

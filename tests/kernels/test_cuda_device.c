@@ -40,7 +40,7 @@ static int end(void **state)
     const shardplan_status status = ops->end(queue, NULL);
     ops->queue_destroy(queue);
     ops->free(backend->device, arena, ARENA_BYTES);
-    backend->destroy(backend);
+    sp_backend_destroy(backend);
     return status != SHARDPLAN_OK;
 }
 
@@ -213,7 +213,7 @@ static void the_last_rows_of_huge_cells_are_updated(void **state)
     sp_lookup lookups[CELLS];
     for (uint32_t c = 0; c < CELLS; c++) {
         const sp_cell cell = {
-            ops->alloc(backend->device, bytes), {0}, rows, WIDTH, SHARDPLAN_FP16, row_bytes};
+            ops->alloc(backend->device, bytes), {0}, rows, WIDTH, SHARDPLAN_FP16, row_bytes, NULL};
         assert_non_null(cell.weights);
         ops->upload(queue, (char *)cell.weights + bytes - row_bytes, row, row_bytes);
         jobs[c] = (sp_row_update){.cell = cell, .first_lookup = c, .lookups = 1};

@@ -85,7 +85,7 @@ static int test_cuda(void)
         return 1;
     devices.first = devices.second = backend->device;
     const int failed = run_scenarios("cuda");
-    backend->destroy(backend);
+    sp_backend_destroy(backend);
     return failed;
 }
 

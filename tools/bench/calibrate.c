@@ -130,11 +130,9 @@ void bench_calibrate(tool_job *job, bench_settings settings)
     }
     job->plan = NULL;
     char *profile = NULL;
-    if (ok && job->rank == 0 &&
-        shardplan_fit_hardware(timings, count, sizeof *timings, &profile, &job->error) ==
-            SHARDPLAN_OK)
-        (void)fputs(profile, stdout);
-    shardplan_text_destroy(profile);
+    if (ok && job->rank == 0)
+        shardplan_fit_hardware(timings, count, sizeof *timings, &profile, &job->error);
+    tool_print_result(profile);
     for (size_t i = 0; i < PROBE_COUNT; i++)
         shardplan_plan_destroy(plans[i]);
 }

@@ -71,7 +71,7 @@ class Serving(Case):
         self.assertEqual(served.features, {"max": 6, "mean": 6, "none": 4, "sum": 6})
         self.assert_serves(served, outputs(modules(), "cpu"))
         for _ in range(2):
-            sum(rows.sum() for rows in outputs(model).values()).backward()
+            torch.stack([rows.sum() for rows in outputs(model).values()]).sum().backward()
             tables.optimizer.step()
             tables.save(self.folder / "changes", changes_only=True)
             served.apply(self.folder / "changes")
@@ -92,7 +92,7 @@ class Serving(Case):
     def test_every_form_of_a_request(self) -> None:
         self.saved()
         served, weight = shardplan.Model(self.folder / "base"), modules()["sum"].weight.detach()
-        forms = [
+        forms: list[tuple[Any, Any]] = [
             (np.array([[1, 3], [4, 5]], np.uint8), [[1, 3], [4, 5]]),
             ([7, 1], [[7], [1]]),
             ((np.array([1, 0, 3, 0], np.int32)[::2], [0, 0, 2]), [[], [1, 3]]),
@@ -110,7 +110,7 @@ class Serving(Case):
     def test_a_bad_request_names_its_fault(self) -> None:
         self.saved()
         served, one = shardplan.Model(self.folder / "base"), np.array([0, 1])
-        for given, says in [
+        faults: list[tuple[Any, str]] = [
             ({"summ": [1]}, "no feature 'summ'; it has sum"),
             ({"sum": (np.array([9]), one)}, r'"sum": ids\[0\], in bag 0, is 9'),
             ({"sum": (np.array([1.0]), one)}, "ids are float64"),
@@ -123,7 +123,8 @@ class Serving(Case):
             ({"max": (IDS, OFFSETS, IDS)}, "its pooling is max"),
             ({"sum": [[1], [2, 3]]}, "no array"),
             ([1], "allowed: a dict"),
-        ]:
+        ]
+        for given, says in faults:
             with self.assertRaisesRegex(shardplan.Error, says):
                 served.lookup(given)
         self.assert_serves(served, outputs(modules(), "cpu"))
