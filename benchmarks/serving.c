@@ -124,12 +124,16 @@ static void *make_requests(void *context)
     client c = *(client *)context; /* a copy, as clients would share a cache line */
     const shardplan_plan *plan = shardplan_model_plan(c.model);
     const size_t count = shardplan_plan_feature_count(plan);
+    if (count == 0)
+        return NULL;
     shardplan_input features[count];
     shardplan_matrix matrices[count];
-    int64_t ids[count], rows[count], width = 0;
+    int64_t ids[count], rows[count], width = 1;
     shardplan_table table = {.size = sizeof table};
     for (size_t f = 0; f < count; f++) {
-        shardplan_plan_table(plan, f, &table);
+        shardplan_feature feature = {.size = sizeof feature};
+        shardplan_plan_feature(plan, f, &feature);
+        shardplan_plan_table(plan, feature.table, &table);
         rows[f] = table.num_embeddings;
         width = table.embedding_dim > width ? table.embedding_dim : width;
     }

@@ -23,7 +23,8 @@ sp_origin sp_origin_of(sp_text *scratch, const sp_tensor_entry *tensor, bool ver
 
 static inline bool sp_quantizes(const sp_origin *origin)
 {
-    return sp_is_quantized(origin->dtype) && origin->tensor->type != SHARDPLAN_TENSOR_U8;
+    return origin->tensor && sp_is_quantized(origin->dtype) &&
+           origin->tensor->type != SHARDPLAN_TENSOR_U8;
 }
 
 /* Adds the rows' part of the checksum to *sum, unless that is NULL, or known and not to be tested.

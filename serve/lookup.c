@@ -132,32 +132,30 @@ static void prepare_lookup(request *r, size_t i, size_t *extents)
 static void find_rows(const sp_served_table *served, const sp_index *index,
                       const sp_feature_job *job, sp_lookup *lookup)
 {
-    enum { AHEAD = 16 };
+    enum { GROUP = 64 }; /* of ids, whose waits for memory overlap */
     const bool is_dynamic = sp_is_dynamic(served->table);
     const bool skips_padding = job->padding >= 0 && (job->has_raw_ids || !job->unpooled);
     if (!is_dynamic && !skips_padding && index->count == 0)
         return;
     const void *ids = sp_routed_bags_of(job, &job->checked).ids;
     uint32_t *rows = lookup->list.ids;
-    uint64_t keys[AHEAD];
-    for (uint32_t next = 0, count = lookup->list.count; next < count + SP_MIN(count, AHEAD);
-         next++) {
-        const uint32_t i = next - SP_MIN(count, AHEAD);
-        if (i < count && skips_padding && sp_index_at(ids, job->wide_ids, i) == job->padding_id) {
-            rows[i] = SP_NONE;
-            lookup->all_inside = false;
-        } else if (i < count) {
-            const uint32_t applied = index->count ? sp_index_find(index, keys[i % AHEAD])->row : 0;
-            rows[i] = applied      ? applied
-                      : is_dynamic ? sp_row_in_file(served, keys[i % AHEAD])
-                                   : rows[i];
+    uint64_t keys[GROUP];
+    for (uint32_t first = 0; first < lookup->list.count; first += GROUP, rows += GROUP) {
+        const uint32_t count = SP_MIN(lookup->list.count - first, GROUP);
+        for (uint32_t i = 0; i < count; i++) {
+            const int64_t id = sp_index_at(ids, job->wide_ids, first + i);
+            keys[i] = sp_mix(is_dynamic ? (uint64_t)id : rows[i]);
+            rows[i] = skips_padding && id == job->padding_id ? SP_NONE : is_dynamic ? 0 : rows[i];
+            if (index->count > 0)
+                __builtin_prefetch(&index->entries[keys[i] & index->mask]);
         }
-        if (next >= count)
-            continue;
-        keys[next % AHEAD] =
-            sp_mix(is_dynamic ? (uint64_t)sp_index_at(ids, job->wide_ids, next) : rows[next]);
-        if (index->count > 0)
-            __builtin_prefetch(&index->entries[keys[next % AHEAD] & index->mask]);
+        for (uint32_t i = 0; i < count; i++) {
+            const uint32_t applied = index->count > 0 ? sp_index_find(index, keys[i])->row : 0;
+            if (rows[i] == SP_NONE)
+                lookup->all_inside = false;
+            else if (applied || is_dynamic)
+                rows[i] = applied ? applied : sp_row_in_file(served, keys[i]);
+        }
     }
 }
 

@@ -52,7 +52,7 @@ class RealModule(commands.CommandTest):
         source = SOURCE_DIR / "kernels/cuda/pool.cu"
         commands.run(*nvcc.split(), "-std=c++17", *folders, "--ptx", source)
         kernels = Path("pool.ptx").read_text().split(".entry ")[1:]
-        (sums,) = [kernel for kernel in kernels if "pool_kernelILb0" in kernel.partition("(")[0]]
+        (sums,) = [k for k in kernels if "pool_kernelILb0ELb0" in k.partition("(")[0]]
         traffic = " ".join(re.findall(r"\b(?:ld\.global|st\.global|fma)\S*", sums))
         self.assertRegex(traffic, r"(ld\.global\.nc\.v4\S* ){8}")
         self.assertRegex(traffic, r"st\.global\S*\.v4\.")

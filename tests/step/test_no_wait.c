@@ -2,7 +2,11 @@
 #include "tests/emulator/controls.h"
 #include "tests/step/trial.h"
 
+#include <shardplan/checkpoint.h>
+
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { BAGS = 12, LENGTH = 3 };
 
@@ -161,6 +165,41 @@ static void replays_of_a_graph_train_as_calls_do(void **state)
     free(replayed.values);
 }
 
+static void a_graph_from_before_a_save_marks_the_rows_that_it_changes(void **state)
+{
+    (void)state;
+    const design d = fixed_design();
+    const shardplan_checkpoint_options changes = {.size = sizeof changes, .changes_only = true};
+    void *stream = emulator->create_stream();
+    char paths[2][64];
+    int owners[MOST_RANKS], own = getpid();
+    assert_ok(shardplan_comm_all_gather(sp_test_comm(), &own, owners, sizeof own, &error), &error);
+    for (int i = 0; i < 2; i++)
+        (void)snprintf(paths[i], sizeof paths[i], "replayed-%d-%d.safetensors", owners[0], i);
+    trial t;
+    pass p;
+    start(&t, &p, &d);
+    train(&p, stream);
+    assert_ok(wait_for(&p, stream), &error);
+    emulator->capture(stream);
+    train(&p, stream);
+    emulator->capture(NULL);
+    assert_ok(shardplan_checkpoint_save(t.runtime, paths[0], NULL, &error), &error);
+    emulator->replay(stream);
+    assert_ok(wait_for(&p, stream), &error);
+    const snapshot trained = snapshot_take(&d, t.runtime, sp_test_comm());
+    assert_ok(shardplan_checkpoint_save(t.runtime, paths[1], &changes, &error), &error);
+    for (int i = 0; i < 2; i++) {
+        assert_ok(shardplan_checkpoint_load(t.runtime, paths[i], NULL, &error), &error);
+        assert_true(own != owners[0] || unlink(paths[i]) == 0);
+    }
+    const snapshot loaded = snapshot_take(&d, t.runtime, sp_test_comm());
+    assert_same_snapshots(&trained, &loaded);
+    free(trained.values);
+    free(loaded.values);
+    end(&p);
+}
+
 static void what_a_replay_would_get_wrong_is_not_captured(void **state)
 {
     (void)state;
@@ -190,6 +229,7 @@ int main(void)
         cmocka_unit_test(a_bad_id_changes_no_row_on_any_rank_and_is_reported_later),
         cmocka_unit_test(ragged_bags_are_refused),
         cmocka_unit_test(replays_of_a_graph_train_as_calls_do),
+        cmocka_unit_test(a_graph_from_before_a_save_marks_the_rows_that_it_changes),
         cmocka_unit_test(what_a_replay_would_get_wrong_is_not_captured),
     };
     emulator = sp_find_emulator();

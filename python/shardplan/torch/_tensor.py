@@ -117,11 +117,15 @@ class TableTensor(torch.Tensor):
         cls, operator: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> TableTensor:
         aten, self, keywords = torch.ops.aten, arguments[0], keywords or {}
-        copies = (aten.detach, aten.alias, aten.clone, aten._to_copy, aten.zeros_like)
+        copies = (aten.clone, aten._to_copy, aten.zeros_like, aten.empty_like)
         if operator.overloadpacket is aten.copy_ and isinstance(self, TableTensor):
             fill(self, "the table", arguments[1])
+            # By their versions a save of changes knows of writes, and in here none counts itself.
+            torch.autograd.graph.increment_version([tensor for _, tensor in self.pieces])
             return self
-        if operator.overloadpacket in (*copies, aten.empty_like):
+        if operator.overloadpacket in (aten.detach, aten.alias):
+            pieces = self.pieces
+        elif operator.overloadpacket in copies:
             pieces = [Piece(at, operator(tensor, **keywords)) for at, tensor in self.pieces]
         elif operator.overloadpacket is aten.new_empty and self.shape == tuple(arguments[1]):
             pieces = [Piece(at, operator(t, t.shape, **keywords)) for at, t in self.pieces]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import shardplan.torch
 import torch
+import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
 from torch import nn
 
@@ -84,9 +86,20 @@ class Serving(Case):
 
     def test_changes_never_miss_what_pytorch_wrote(self) -> None:
         model, tables = self.saved()
-        with torch.no_grad():
-            model["sum"].weight.copy_(whole(model["sum"].weight) + 1)
-        with self.assertRaisesRegex(shardplan.Error, 'table "sum" has not been loaded whole'):
+        weight, elsewhere = model["sum"].weight, str(self.folder / "dcp")
+        dcp.save(model.state_dict(), checkpoint_id=elsewhere)
+        writes: list[Callable[[], object]] = [
+            lambda: weight.copy_(whole(weight) + 1),
+            lambda: dcp.load(
+                {"sum.weight": model.state_dict()["sum.weight"]}, checkpoint_id=elsewhere
+            ),
+        ]
+        for write in writes:
+            with torch.no_grad():
+                write()
+            with self.assertRaisesRegex(shardplan.Error, 'table "sum" has not been loaded whole'):
+                tables.save(self.folder / "changes", changes_only=True)
+            tables.save(self.folder / "base")
             tables.save(self.folder / "changes", changes_only=True)
 
     def test_every_form_of_a_request(self) -> None:
