@@ -1,6 +1,7 @@
 #include "checkpoint/chain.h"
 
 #include "base/alloc.h"
+#include "checkpoint/names.h"
 #include "exchange/agree.h"
 #include "runtime/store.h"
 
@@ -23,6 +24,8 @@ static shardplan_status read_links(const linker *in, size_t table, sp_table_chai
     const sp_weight_source *sources = in->weights->sources;
     const size_t first = in->match->stays[table] ? 0 : in->match->sources[table] + 1;
     shardplan_status status = SHARDPLAN_OK;
+    for (size_t s = 1; s < first && first <= in->weights->count; s++)
+        in->is_used[s] = true; /* a later file has overtaken it */
     for (size_t s = first; status == SHARDPLAN_OK && s < in->weights->count; s++) {
         if (!changes_in(&sources[s]))
             continue;
@@ -30,7 +33,7 @@ static shardplan_status read_links(const linker *in, size_t table, sp_table_chai
             return sp_out_of_memory(in->error, "a list of changes");
         sp_table_changes *link = &out->links[out->count];
         status = sp_read_table_changes(link, changes_in(&sources[s]), &in->match->contents, table,
-                                       !in->options->no_verify, in->error);
+                                       in->error);
         out->count += link->file != NULL;
         in->is_used[s] |= link->file != NULL;
         if (!link->file)
@@ -106,8 +109,16 @@ static shardplan_status link_tables(const linker *in, sp_chain *chain)
     const sp_weight_source *sources = in->weights->sources;
     shardplan_status status = SHARDPLAN_OK;
     for (size_t s = 0; status == SHARDPLAN_OK && s < in->weights->count; s++) {
-        if (changes_in(&sources[s]))
-            status = sp_check_seal(sources[s].files[0], in->error);
+        for (size_t f = 0; status == SHARDPLAN_OK && f < sources[s].count; f++) {
+            if (!sp_holds_changes(sources[s].files[f]))
+                continue;
+            status =
+                sources[s].count == 1
+                    ? sp_check_seal(sources[s].files[f], in->error)
+                    : sp_fail(in->error, SHARDPLAN_INVALID,
+                              "%s lists %s, which holds only changes; give that after the index",
+                              sources[s].path, sources[s].files[f]->path);
+        }
     }
     for (size_t t = 0; status == SHARDPLAN_OK && t < chain->table_count; t++) {
         sp_table_chain *own = &chain->tables[t];
@@ -205,7 +216,7 @@ static shardplan_status walk_rows(const sp_chain *chain, const shardplan_runtime
         for (size_t i = 0; i < own->count * SP_STEP_COUNT; i++, sums++) {
             const sp_table_changes *link = &own->links[i / SP_STEP_COUNT];
             const sp_origin *origin = &link->origins[i % SP_STEP_COUNT];
-            if (status != SHARDPLAN_OK || !origin->is_verified)
+            if (status != SHARDPLAN_OK || !origin->tensor)
                 continue;
             status =
                 compares

@@ -9,12 +9,6 @@
 
 #define DAMAGED "%s is damaged: "
 
-bool sp_holds_changes(const shardplan_tensors *file)
-{
-    const char *version = shardplan_tensors_metadata(file, SP_VERSION_KEY);
-    return version && strcmp(version, SP_CHANGES_VERSION) == 0;
-}
-
 uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count, const sp_tensor_entry *tensors,
                     size_t tensor_count)
 {
@@ -54,6 +48,13 @@ sp_version sp_version_after(sp_version before, const uint64_t sums[SP_PARTS], bo
     return version;
 }
 
+static shardplan_status add_whole_sum(const sp_tensor_entry *tensor, uint64_t *sum,
+                                      shardplan_error **error)
+{
+    return sp_read_rows(&(sp_origin){.tensor = tensor}, (sp_range){0, sp_rows_of(tensor)},
+                        tensor->type, NULL, sum, error);
+}
+
 shardplan_status sp_base_of(const sp_origin origins[SP_PARTS], const uint64_t *sums, sp_base *out,
                             shardplan_error **error)
 {
@@ -68,14 +69,20 @@ shardplan_status sp_base_of(const sp_origin origins[SP_PARTS], const uint64_t *s
         else if (origin->tensor && sums && part != SP_STEP_COUNT)
             known[part] = sums[part];
         else if (origin->tensor)
-            status = sp_read_rows(origin, (sp_range){0, sp_rows_of(origin->tensor)},
-                                  origin->tensor->type, NULL, &known[part], error);
+            status = add_whole_sum(origin->tensor, &known[part], error);
+        if (status == SHARDPLAN_OK && origin->scale)
+            status = add_whole_sum(origin->scale, &known[part], error);
     }
     const sp_origin *weights = &origins[SP_WEIGHTS];
     *out = (sp_base){.version = sp_version_after((sp_version){0}, known, has_state),
                      .is_derived = weights->made_from || sp_quantizes(weights)};
     if (weights->made_from)
         out->version.weights = strtoull(weights->made_from, NULL, 16);
+    if (weights->tensor && sp_value_dtype(weights->dtype) != SHARDPLAN_FP32 &&
+        weights->tensor->type != sp_row_formats[weights->dtype].file_type) {
+        out->unrounded = out->version;
+        out->version.weights = sp_random_at(out->version.weights, weights->dtype) | 2;
+    }
     return status;
 }
 
@@ -121,7 +128,6 @@ typedef struct {
     sp_table_changes *out;
     const sp_parameter *parameter;
     const char *key; /* of its weights */
-    bool verifies;
     sp_text scratch;
     shardplan_error **error;
 } reader;
@@ -136,7 +142,7 @@ static shardplan_status take(reader *in, sp_part part, const char *key, int64_t 
     if (shardplan_tensors_require(file, key, axes, (int64_t[]){rows, columns}, &index, in->error))
         return SHARDPLAN_INVALID;
     const sp_tensor_entry *tensor = &file->tensors[index];
-    in->out->origins[part] = sp_origin_of(&in->scratch, tensor, in->verifies);
+    in->out->origins[part] = sp_origin_of(&in->scratch, tensor, true);
     if (!in->out->origins[part].checksum)
         return sp_fail(in->error, SHARDPLAN_INVALID, DAMAGED "tensor \"%s\" has no checksum",
                        file->path, tensor->name);
@@ -207,10 +213,17 @@ static shardplan_status read_table(reader *in, int64_t table_rows)
 {
     sp_table_changes *out = in->out;
     const sp_parameter *parameter = in->parameter;
+    const char *saved =
+        shardplan_tensors_metadata(out->file, sp_join(&in->scratch, SP_IDS_OF, in->key));
+    const char *kind = saved ? saved : shardplan_id_kind_name(SHARDPLAN_IDS_ROWS);
+    if (strcmp(kind, shardplan_id_kind_name(parameter->ids)) != 0)
+        return sp_fail(in->error, SHARDPLAN_INVALID, SP_OTHER_IDS, out->file->path, in->key, kind,
+                       "table", parameter->owner, shardplan_id_kind_name(parameter->ids));
     if (table_rows > parameter->rows)
         return sp_fail(in->error, SHARDPLAN_INVALID,
                        "%s was saved from %" PRId64
-                       " rows; allowed in table \"%s\": up to its num_embeddings, %" PRId64,
+                       " rows; allowed in table \"%s\": up to its num_embeddings, %" PRId64
+                       "; use the trainer's size",
                        out->file->path, table_rows, parameter->owner, parameter->rows);
     shardplan_status status = take(in, SP_WEIGHTS, in->key, -1, -1, SHARDPLAN_TENSOR_OTHER);
     if (status != SHARDPLAN_OK)
@@ -237,12 +250,11 @@ static shardplan_status read_table(reader *in, int64_t table_rows)
 
 shardplan_status sp_read_table_changes(sp_table_changes *out, const shardplan_tensors *file,
                                        const sp_checkpoint_contents *contents, size_t table,
-                                       bool verifies, shardplan_error **error)
+                                       shardplan_error **error)
 {
     *out = (sp_table_changes){0};
     shardplan_error *faults = NULL;
-    reader in = {out, &contents->parameters[table], contents->names[table], verifies,
-                 .error = &faults};
+    reader in = {out, &contents->parameters[table], contents->names[table], .error = &faults};
     const char *follows =
         shardplan_tensors_metadata(file, sp_join(&in.scratch, SP_FOLLOWS_OF, in.key));
     if (!follows && (in.key = sp_weight_key(contents, table)))
@@ -275,15 +287,15 @@ shardplan_status sp_check_order(const sp_table_changes *changes, const sp_base *
 {
     const char *path = changes->file->path;
     const sp_version theirs[] = {changes->follows.version, changes->follows.alias};
-    const sp_version ours[] = {base->version, base->alias};
+    const sp_version ours[] = {base->version, base->alias, base->unrounded};
     bool has_weights = false;
-    for (size_t i = 0; i < 4; i++) {
-        if (!ours[i % 2].weights || ours[i % 2].weights != theirs[i / 2].weights)
-            continue;
-        has_weights = true;
-        if (!with_state ||
-            (ours[i % 2].state == theirs[i / 2].state && ours[i % 2].state != SP_UNSAVED_STATE))
-            return SHARDPLAN_OK;
+    for (const sp_version *own = ours; own < ours + SP_COUNT(ours); own++) {
+        for (size_t i = 0; own->weights && i < SP_COUNT(theirs); i++) {
+            has_weights |= own->weights == theirs[i].weights;
+            if (own->weights == theirs[i].weights &&
+                (!with_state || (own->state == theirs[i].state && own->state != SP_UNSAVED_STATE)))
+                return SHARDPLAN_OK;
+        }
     }
     if (!base->version.weights)
         return sp_fail(error, SHARDPLAN_INVALID,
@@ -300,6 +312,7 @@ shardplan_status sp_check_order(const sp_table_changes *changes, const sp_base *
         base->version.weights == changes->result.weights
             ? "%s has already been applied to table \"%s\""
             : "%s does not follow the weights of table \"%s\": it was saved after another "
-              "file; give its base, and then each file of changes in the order of saving",
+              "file, or from another dtype; give its base, and then each file of changes in the "
+              "order of saving",
         path, table);
 }

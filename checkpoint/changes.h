@@ -7,8 +7,6 @@
 
 #include "checkpoint/origin.h"
 
-bool sp_holds_changes(const shardplan_tensors *file);
-
 /* A checksum of the header but for the caller's metadata, so that no change can go missing. */
 uint64_t sp_seal_of(const sp_metadata_entry *metadata, size_t count, const sp_tensor_entry *tensors,
                     size_t tensor_count);
@@ -44,7 +42,7 @@ typedef struct {
 /* Reads and checks all but the rows. Whatever the outcome, end with sp_table_changes_destroy(). */
 shardplan_status sp_read_table_changes(sp_table_changes *out, const shardplan_tensors *file,
                                        const sp_checkpoint_contents *contents, size_t table,
-                                       bool verifies, shardplan_error **error);
+                                       shardplan_error **error);
 void sp_table_changes_destroy(sp_table_changes *changes);
 
 /* Fails unless they follow `base`; `with_state`, also its state. */

@@ -68,9 +68,9 @@ shardplan_status sp_described_plan(const sp_weight_source *files, shardplan_plan
     else if (tables == 0)
         status =
             sp_fail(error, SHARDPLAN_INVALID,
-                    "%s does not describe the features and pooling of any table, as an earlier "
-                    "release or another program wrote it; give its plan (`plan`, in Python "
-                    "and in shardplan_model_options)",
+                    "%s does not describe the features and pooling of any table; if an earlier "
+                    "release or another program wrote it, give its plan (`plan`, in Python and in "
+                    "shardplan_model_options)",
                     files->path);
     else
         status = shardplan_builder_from_json(text.data, text.length, source, &builder, error);
@@ -102,9 +102,11 @@ shardplan_status sp_check_row_format(sp_text *scratch, const sp_tensor_entry *te
     if (!description || scratch->failed ||
         (is_quantized && strncmp(description, scratch->data, scratch->length) == 0))
         return SHARDPLAN_OK;
+    const char *rest = strstr(description, ",\"num_embeddings");
     return sp_fail(
         error, SHARDPLAN_INVALID,
-        "%s: tensor \"%s\" holds quantized rows, %.52s...}, but table \"%s\" has dtype %s "
+        "%s: tensor \"%s\" holds quantized rows, %.*s}, but table \"%s\" has dtype %s "
         "and embedding_dim %" PRId64 "; use the file's, or the floats that it was made from",
-        tensor->file->path, tensor->name, description, parameter->owner, dtype, parameter->columns);
+        tensor->file->path, tensor->name, (int)(rest ? SP_MIN(rest - description, 64) : 0),
+        description, parameter->owner, dtype, parameter->columns);
 }

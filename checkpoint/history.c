@@ -44,3 +44,13 @@ sp_file_role sp_recall_file(const shardplan_runtime *runtime, const char *path)
     const size_t index = find(runtime, hash_path(path));
     return index < runtime->loaded_count ? runtime->loaded[index].role : SP_NOT_LOADED;
 }
+
+void sp_forget_saved_changes(shardplan_runtime *runtime)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < runtime->loaded_count; i++) {
+        if (runtime->loaded[i].role != SP_SAVED_CHANGES)
+            runtime->loaded[kept++] = runtime->loaded[i];
+    }
+    runtime->loaded_count = kept;
+}

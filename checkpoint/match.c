@@ -1,7 +1,6 @@
 #include "checkpoint/match.h"
 
 #include "base/alloc.h"
-#include "checkpoint/changes.h"
 #include "checkpoint/description.h"
 #include "checkpoint/names.h"
 #include "checkpoint/search.h"
@@ -168,11 +167,8 @@ static shardplan_status match_kind(matcher *at, const sp_tensor_entry *tensor)
         sp_saved_name(&at->scratch, tensor, true))
         saved = shardplan_id_kind_name(SHARDPLAN_IDS_ROWS);
     if (saved && strcmp(saved, wanted) != 0)
-        return REFUSE(at,
-                      "%s: tensor \"%s\" was saved with \"ids\": \"%.32s\", but %s \"%s\" has "
-                      "\"%s\", so ids would name other rows; use the file's kind",
-                      tensor->file->path, tensor->name, saved, sp_kind_of(at->parameter),
-                      at->parameter->owner, wanted);
+        return REFUSE(at, SP_OTHER_IDS, tensor->file->path, tensor->name, saved,
+                      sp_kind_of(at->parameter), at->parameter->owner, wanted);
     return SHARDPLAN_OK;
 }
 
@@ -352,7 +348,8 @@ static shardplan_status match_parameter(matcher *at, size_t index, const choice 
         contents->tensors[i].rows = 0;
     at->match->steps[index] = -1;
     at->match->sources[index] = chosen->found.tensor ? chosen->source : at->weights->count;
-    at->match->stays[index] = !chosen->found.tensor && holds_changes(at->weights->sources);
+    at->match->stays[index] =
+        !chosen->found.tensor && at->parameter->layer < 0 && holds_changes(at->weights->sources);
     if (!chosen->found.tensor)
         return at->match->stays[index] ? SHARDPLAN_OK : start_from_seed(at, first);
     const shardplan_status status = match_weights(at, first, &chosen->found);

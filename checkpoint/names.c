@@ -86,6 +86,12 @@ const char *sp_saved_name(sp_text *scratch, const sp_tensor_entry *tensor, bool 
                                                                                  : NULL;
 }
 
+bool sp_holds_changes(const shardplan_tensors *file)
+{
+    const char *version = shardplan_tensors_metadata(file, SP_VERSION_KEY);
+    return version && strcmp(version, SP_CHANGES_VERSION) == 0;
+}
+
 shardplan_status sp_check_format_version(const shardplan_tensors *file, shardplan_error **error)
 {
     const char *version = shardplan_tensors_metadata(file, SP_VERSION_KEY);

@@ -62,6 +62,7 @@ static inline bool sp_is_8_bit_float(shardplan_tensor_type type)
     return type == SHARDPLAN_TENSOR_F8_E4M3 || type == SHARDPLAN_TENSOR_F8_E5M2;
 }
 
+bool sp_holds_changes(const shardplan_tensors *file);
 shardplan_status sp_check_format_version(const shardplan_tensors *file, shardplan_error **error);
 
 #endif

@@ -10,8 +10,8 @@ enum { DIRECT_BYTES = 4 * SP_PIECE_BYTES, SCALED_RUN = 1024 };
 
 sp_origin sp_origin_of(sp_text *scratch, const sp_tensor_entry *tensor, bool verifies)
 {
-    sp_origin origin = {tensor, .checksum = sp_text_about(scratch, SP_CHECKSUM_OF, tensor)};
-    origin.is_verified = verifies && origin.checksum;
+    sp_origin origin = {
+        tensor, .checksum = verifies ? sp_text_about(scratch, SP_CHECKSUM_OF, tensor) : NULL};
     if (tensor->type == SHARDPLAN_TENSOR_U8)
         origin.made_from = sp_text_about(scratch, SP_MADE_FROM_OF, tensor);
     return origin;
@@ -93,7 +93,7 @@ static shardplan_status read_converted(const sp_origin *origin, sp_range rows,
             status = convert_block(origin, &at, data, as, out, error);
         if (status != SHARDPLAN_OK)
             return status;
-        if (sum && (origin->is_verified || !origin->checksum))
+        if (sum)
             *sum += sp_block_sum(&at, data);
     }
     return SHARDPLAN_OK;
@@ -139,20 +139,22 @@ shardplan_status sp_compare_checksum(const sp_origin *origin, uint64_t sum, uint
                                      shardplan_error **error)
 {
     const sp_tensor_entry *tensor = origin->tensor;
-    const char *text = origin->is_verified ? origin->checksum : NULL;
+    const char *text = origin->checksum;
     const uint64_t saved = text ? strtoull(text, NULL, 16) : 0;
     if (!text || (strcmp(text, sp_format_checksum(saved).text) == 0 && saved * readings == sum))
         return SHARDPLAN_OK;
     return sp_fail(error, SHARDPLAN_IO_ERROR,
                    "%s: tensor \"%s\" does not match its checksum, so it was damaged or edited "
-                   "since it was saved; use another copy, or skip the test with --no-verify (from "
-                   "C, no_verify)",
-                   tensor->file->path, tensor->name);
+                   "since it was saved; use another copy%s",
+                   tensor->file->path, tensor->name,
+                   sp_holds_changes(tensor->file)
+                       ? ""
+                       : ", or skip the test with --no-verify (from C, no_verify)");
 }
 
 shardplan_status sp_verify_alone(const sp_origin *origin, shardplan_error **error)
 {
-    if (!origin->is_verified)
+    if (!origin->checksum)
         return SHARDPLAN_OK;
     uint64_t sum = 0;
     const shardplan_status status = sp_read_rows(origin, (sp_range){0, sp_rows_of(origin->tensor)},

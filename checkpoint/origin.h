@@ -8,17 +8,20 @@
 typedef struct {
     const sp_tensor_entry *tensor;    /* NULL where no file has it */
     const char *checksum, *made_from; /* as the metadata has them, or NULL */
-    bool is_verified;
-    const sp_tensor_entry *scale; /* or NULL */
+    const sp_tensor_entry *scale;     /* or NULL */
     bool scales_rows, scales_columns;
     shardplan_dtype dtype; /* for weights: that of their table */
 } sp_origin;
 
+#define SP_OTHER_IDS                                                                               \
+    "%s: tensor \"%s\" was saved with \"ids\": \"%.32s\", but %s \"%s\" has \"%s\", so ids would " \
+    "name "                                                                                        \
+    "other rows; use the file's kind"
 #define SP_REPEATED_ID                                                                             \
     "%s: tensor \"%s\" has the id %" PRId64                                                        \
     " more than once; allowed in table \"%s\": one row for each id"
 
-/* Test scratch->failed afterwards. */
+/* Unless it `verifies`, it takes no checksum. Test scratch->failed afterwards. */
 sp_origin sp_origin_of(sp_text *scratch, const sp_tensor_entry *tensor, bool verifies);
 
 static inline bool sp_quantizes(const sp_origin *origin)
@@ -27,12 +30,12 @@ static inline bool sp_quantizes(const sp_origin *origin)
            origin->tensor->type != SHARDPLAN_TENSOR_U8;
 }
 
-/* Adds the rows' part of the checksum to *sum, unless that is NULL, or known and not to be tested.
+/* Adds the rows' part of the checksum to *sum, unless that is NULL.
  * With a NULL `out` it does only that. */
 shardplan_status sp_read_rows(const sp_origin *origin, sp_range rows, shardplan_tensor_type as,
                               void *out, uint64_t *sum, shardplan_error **error);
 
-/* Where it is verified, fails unless `sum` is that of so many `readings` of the whole tensor. */
+/* Where it has a checksum, fails unless `sum` is that of so many `readings` of the whole tensor. */
 shardplan_status sp_compare_checksum(const sp_origin *origin, uint64_t sum, uint64_t readings,
                                      shardplan_error **error);
 /* For a tensor that one rank reads whole. */

@@ -319,12 +319,21 @@ static shardplan_status start_tracking(const saver *out, shardplan_error **error
 {
     shardplan_runtime *runtime = out->runtime;
     shardplan_error *local = NULL;
+    const sp_intent intent = {.call = out->call};
+    shardplan_status status = SHARDPLAN_OK;
+    if (!out->options.changes_only && !out->options.weights_only)
+        sp_forget_saved_changes(runtime);
+    if (out->options.changes_only && !sp_remember_file(runtime, out->shared.path, SP_SAVED_CHANGES))
+        status = sp_out_of_memory(&local, "the names of saved files");
+    if ((status = sp_comm_agree(runtime->comm, &intent, status, local, error)) != SHARDPLAN_OK)
+        return status;
+    local = NULL;
     runtime->device->ops->begin(runtime->queue, NULL);
     for (size_t t = 0; t < runtime->plan->table_count; t++)
         sp_start_tracking(runtime, t, saved_base(out, t));
     (void)runtime->device->ops->end(runtime->queue, NULL);
-    const shardplan_status status = runtime->device->ops->wait(runtime->queue, &local);
-    return sp_comm_agree(runtime->comm, &(sp_intent){.call = out->call}, status, local, error);
+    status = runtime->device->ops->wait(runtime->queue, &local);
+    return sp_comm_agree(runtime->comm, &intent, status, local, error);
 }
 
 static shardplan_status write_file(saver *out, shardplan_error **error)

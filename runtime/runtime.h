@@ -30,6 +30,7 @@ enum { SP_FRESH_STATE, SP_UNSAVED_STATE }; /* the states that no file has */
 typedef struct {
     sp_version version;
     sp_version alias; /* {0}, or the same rows as they were saved before, in a file of changes */
+    sp_version unrounded; /* {0}, or what was rounded to 16 bits, whose changes it takes too */
     bool is_derived;  /* the version is not of its own bytes, but of floats that were quantized */
     int64_t lowering; /* how far a dynamic table's last steps lie below that version's */
     uint64_t changed_at;

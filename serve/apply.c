@@ -106,7 +106,7 @@ static void enter_rows(staged_table *staged, unsigned side, bool frees)
 static void wait_for_readers(const shardplan_model *model, unsigned side)
 {
     for (size_t stripe = 0; stripe < SP_READER_STRIPES; stripe++) {
-        while (atomic_load(&model->readers[stripe].sides[side]) != 0)
+        while (atomic_load(&model->turns->readers[stripe].sides[side]) != 0)
             nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
     }
 }
@@ -143,8 +143,7 @@ static shardplan_status apply_file(shardplan_model *model, const shardplan_tenso
     bool has_any = false;
     for (size_t t = 0; status == SHARDPLAN_OK && t < model->plan->table_count; t++) {
         tables[t].served = &model->tables[t];
-        status =
-            sp_read_table_changes(&tables[t].changes, file, &model->match.contents, t, true, error);
+        status = sp_read_table_changes(&tables[t].changes, file, &model->match.contents, t, error);
         has_any |= tables[t].changes.file != NULL;
         if (status == SHARDPLAN_OK && tables[t].changes.file)
             status = stage(&tables[t], error);
@@ -177,10 +176,18 @@ shardplan_status shardplan_model_apply(shardplan_model *model, const char *path,
     if (status != SHARDPLAN_OK)
         return status;
     staged_table *tables = SP_NEW(staged_table, model->plan->table_count);
-    pthread_mutex_lock(&model->applying);
-    status =
-        tables ? apply_file(model, file, tables, error) : sp_out_of_memory(error, "changed rows");
-    pthread_mutex_unlock(&model->applying);
+    pthread_mutex_lock(&model->turns->applying);
+    if (atomic_exchange(&model->is_half_applied, true)) {
+        status = sp_fail(
+            error, SHARDPLAN_INVALID,
+            "%s: this process was forked while a file was being applied; open the model anew",
+            path);
+    } else {
+        status = tables ? apply_file(model, file, tables, error)
+                        : sp_out_of_memory(error, "changed rows");
+        model->is_half_applied = false;
+    }
+    pthread_mutex_unlock(&model->turns->applying);
     for (size_t t = 0; tables && t < model->plan->table_count; t++) {
         sp_table_changes_destroy(&tables[t].changes);
         free(tables[t].rows);

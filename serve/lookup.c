@@ -201,7 +201,7 @@ static bool copy_and_limit(request *r, const sp_table *table, sp_lookup *lookup)
 
 static atomic_uint *start_reading(const shardplan_model *model, unsigned *side)
 {
-    sp_readers *readers = &model->readers[(unsigned)sched_getcpu() % SP_READER_STRIPES];
+    sp_readers *readers = &model->turns->readers[(unsigned)sched_getcpu() % SP_READER_STRIPES];
     for (;;) {
         *side = atomic_load(&model->side);
         atomic_fetch_add(&readers->sides[*side], 1);

@@ -27,19 +27,25 @@ typedef struct {
     char gap[120];
 } sp_readers;
 
+/* What the threads hold. A fork has none of them, and finds this as zeros. */
+typedef struct {
+    sp_readers readers[SP_READER_STRIPES];
+    pthread_mutex_t applying;
+} sp_turns;
+
 struct shardplan_model {
     shardplan_plan *plan;
     sp_device *device;
     sp_served_table *tables;
     sp_named_feature *by_name;
-    sp_readers *readers; /* [SP_READER_STRIPES] */
-    atomic_uint side;    /* that lookups read */
+    sp_turns *turns;
+    atomic_uint side; /* that lookups read */
 
     sp_parameter *parameters;
     size_t parameter_count;
     shardplan_weights *weights;
     sp_match match;
-    pthread_mutex_t applying;
+    atomic_bool is_half_applied; /* which only a fork can see */
 };
 
 #endif

@@ -1,10 +1,11 @@
 #include "base/alloc.h"
 #include "base/sized.h"
-#include "checkpoint/changes.h"
 #include "checkpoint/description.h"
 #include "checkpoint/names.h"
 #include "kernels/cpu/cpu.h"
 #include "serve/model.h"
+
+#include <sys/mman.h>
 
 static shardplan_status read_plan(shardplan_model *model, const char *path,
                                   const shardplan_plan *given, shardplan_error **error)
@@ -28,8 +29,13 @@ static shardplan_status open_tables(shardplan_model *model, bool verifies, shard
     const shardplan_plan *plan = model->plan;
     model->tables = SP_NEW(sp_served_table, plan->table_count);
     model->by_name = SP_NEW(sp_named_feature, plan->feature_count);
-    model->readers = SP_NEW(sp_readers, SP_READER_STRIPES);
-    if (!model->tables || !model->by_name || !model->readers ||
+    sp_turns *turns =
+        mmap(NULL, sizeof *turns, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (turns != MAP_FAILED) {
+        (void)madvise(model->turns = turns, sizeof *turns, MADV_WIPEONFORK);
+        pthread_mutex_init(&turns->applying, NULL);
+    }
+    if (!model->tables || !model->by_name || !model->turns ||
         !sp_list_parameters(plan, &model->parameters, &model->parameter_count))
         return sp_out_of_memory(error, "a model");
     for (size_t f = 0; f < plan->feature_count; f++)
@@ -38,18 +44,18 @@ static shardplan_status open_tables(shardplan_model *model, bool verifies, shard
 
     const sp_checkpoint_contents tables = {plan, model->parameters,
                                            .parameter_count = plan->table_count};
-    const shardplan_checkpoint_options options = {.weights_only = true, .no_verify = !verifies};
+    const shardplan_checkpoint_options options = {.weights_only = true};
     shardplan_status status =
         sp_match_create(&model->match, tables, model->weights, &options, error);
     for (size_t t = 0; status == SHARDPLAN_OK && t < plan->table_count; t++) {
         sp_served_table *served = &model->tables[t];
         served->table = &plan->tables[t];
         (void)sp_origins_of(&model->match, t, served->origins);
-        status = sp_verify_alone(&served->origins[SP_WEIGHTS], error);
-        if (status == SHARDPLAN_OK)
+        status = verifies ? sp_verify_alone(&served->origins[SP_WEIGHTS], error) : SHARDPLAN_OK;
+        if (status == SHARDPLAN_OK && verifies)
             status = sp_verify_alone(&served->origins[SP_IDS], error);
         if (status == SHARDPLAN_OK)
-            status = sp_served_table_open(served, error);
+            status = sp_served_table_open(served, plan->table_count, error);
     }
     return status;
 }
@@ -64,7 +70,6 @@ shardplan_status shardplan_model_open(const char *path, const shardplan_model_op
     shardplan_model *model = SP_NEW(shardplan_model, 1);
     if (!model)
         return sp_out_of_memory(error, "a model");
-    pthread_mutex_init(&model->applying, NULL);
     const char *kernels = getenv("SHARDPLAN_KERNELS");
     shardplan_status status =
         sp_cpu_device_create(kernels && *kernels ? kernels : NULL, 1, &model->device, error);
@@ -91,10 +96,10 @@ void shardplan_model_close(shardplan_model *model)
     shardplan_plan_destroy(model->plan);
     if (model->device)
         model->device->ops->destroy(model->device);
-    pthread_mutex_destroy(&model->applying);
+    if (model->turns)
+        (void)munmap(model->turns, sizeof *model->turns);
     free(model->tables);
     free(model->by_name);
-    free(model->readers);
     free(model);
 }
 

@@ -8,10 +8,10 @@
 #include <unistd.h>
 
 #define MOST_ROWS (INT64_C(1) << 31)
-/* A dynamic table's num_embeddings may be far more than any memory holds. */
+/* A dynamic table's num_embeddings may be far more than there are addresses. */
 #define MOST_GROWTH_BYTES (INT64_C(32) << 30)
 
-enum { ORDER_SAMPLES = 64, READ_WHOLE_IDS = 1 << 16 };
+enum { ORDER_SAMPLES = 64, READ_WHOLE_IDS = 1 << 16, TABLES_WITH_MOST = 256 };
 
 static size_t page_bytes(void)
 {
@@ -21,8 +21,11 @@ static size_t page_bytes(void)
 static shardplan_status cannot_map(const sp_tensor_entry *tensor, shardplan_error **error)
 {
     return sp_fail(error, errno == ENOMEM ? SHARDPLAN_OUT_OF_MEMORY : SHARDPLAN_IO_ERROR,
-                   "%s: cannot map tensor \"%s\": %s", tensor->file->path, tensor->name,
-                   strerror(errno));
+                   "%s: cannot map tensor \"%s\": %s%s", tensor->file->path, tensor->name,
+                   strerror(errno),
+                   errno == ENOMEM ? "; each table takes up to five mappings, and three times its "
+                                     "size in addresses: see vm.max_map_count and ulimit -v"
+                                   : "");
 }
 
 /* Gives where the tensor starts, with `spare` bytes of addresses behind its last page. One that the
@@ -106,7 +109,8 @@ static shardplan_status open_ids(sp_served_table *served, shardplan_error **erro
     return SHARDPLAN_OK;
 }
 
-shardplan_status sp_served_table_open(sp_served_table *served, shardplan_error **error)
+shardplan_status sp_served_table_open(sp_served_table *served, size_t table_count,
+                                      shardplan_error **error)
 {
     const sp_table *table = served->table;
     const sp_origin *weights = &served->origins[SP_WEIGHTS];
@@ -116,10 +120,10 @@ shardplan_status sp_served_table_open(sp_served_table *served, shardplan_error *
         return sp_fail(error, SHARDPLAN_INVALID,
                        "%s: table \"%s\" has %" PRId64 " rows; allowed in a model: up to 2^31",
                        weights->tensor->file->path, table->name, rows);
+    const int64_t growth = MOST_GROWTH_BYTES / sp_divide_up((int64_t)table_count, TABLES_WITH_MOST);
     /* While a file is applied, a row may lie there twice. */
-    const int64_t spare =
-        SP_MIN(2 * SP_MIN(table->rows, 4 * rows + MOST_GROWTH_BYTES / row_bytes) + 1,
-               MOST_ROWS - (int64_t)page_bytes());
+    const int64_t spare = SP_MIN(2 * SP_MIN(table->rows, 4 * rows + growth / row_bytes) + 1,
+                                 MOST_ROWS - (int64_t)page_bytes());
     char *start;
     shardplan_status status =
         map_tensor(weights, sp_row_formats[table->dtype].file_type, (size_t)(rows * row_bytes),

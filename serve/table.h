@@ -36,7 +36,8 @@ typedef struct {
 } sp_served_table;
 
 /* `table` and `origins` are given. Whatever the outcome, end with sp_served_table_close(). */
-shardplan_status sp_served_table_open(sp_served_table *served, shardplan_error **error);
+shardplan_status sp_served_table_open(sp_served_table *served, size_t table_count,
+                                      shardplan_error **error);
 void sp_served_table_close(sp_served_table *served);
 
 /* Gives memory to so many rows from next_row on. */

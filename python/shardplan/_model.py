@@ -17,7 +17,7 @@ from ._plan import Plan, PlanSource, read_draft
 
 Array = Any  # of NumPy's; its annotations differ between versions
 _REQUEST_BYTES = ffi.sizeof("shardplan_packed_request")
-_DTYPE_OF, _INT64 = operator.attrgetter("dtype"), {np.dtype(np.int64)}
+_FORM_OF, _FLAT_INT64 = operator.attrgetter("dtype", "ndim"), {(np.dtype(np.int64), 1)}
 _BAGS = "ids, (ids, offsets) or (ids, offsets, weights)"
 
 
@@ -60,21 +60,30 @@ def _lay_out(readers: Mapping[str, list[_Feature]], names: tuple[str, ...]) -> _
     )
 
 
-def _whole_numbers(name: str, what: str, given: Any) -> Array:
+def _array(name: str, what: str, given: object) -> Array:
     try:
-        array = np.asarray(given)
-        # NumPy takes Python's numbers on both sides of 2^63 for floats.
-        is_mixed = array.dtype.kind in "fO" and array.ndim == 1 and isinstance(given, list)
-        if is_mixed and all(isinstance(one, int) and -(2**63) <= one < 2**64 for one in given):
-            array = np.array([one % 2**64 for one in given], np.uint64)
+        return np.asarray(given)
     except (TypeError, ValueError, RuntimeError) as fault:
         raise Error(f'feature "{name}": its {what} are no array: {fault}') from None
+
+
+def _whole_numbers(name: str, what: str, given: Any) -> Array:
+    array = _array(name, what, given)
+    # NumPy takes Python's numbers on both sides of 2^63 for floats.
+    is_mixed = array.dtype.kind in "fO" and array.ndim == 1 and isinstance(given, list)
+    if is_mixed and all(isinstance(one, int) and -(2**63) <= one < 2**64 for one in given):
+        array = np.array([one % 2**64 for one in given], np.uint64)
     if array.dtype.kind not in "iu" and array.size > 0:
         raise Error(f'feature "{name}": its {what} are {array.dtype}; allowed: an integer type')
     return array.astype(np.int64, copy=False)
 
 
 def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]:
+    if isinstance(given, list) and len(given) in (2, 3) and getattr(given[0], "ndim", 0):
+        raise Error(
+            f'feature "{name}" has a list of arrays; give a tuple for (ids, offsets), or one array '
+            "for [bags, length] ids"
+        )
     parts = given if isinstance(given, tuple) else (given,)
     if not 1 <= len(parts) <= 3:
         raise Error(f'feature "{name}" has a tuple of {len(parts)}; allowed: {_BAGS}')
@@ -94,7 +103,7 @@ def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]
             "allowed: [bags + 1]"
         )
     if weights is not None:
-        weights = np.asarray(weights)
+        weights = _array(name, "weights", weights)
         if weights.shape != ids.shape or weights.dtype.kind not in "fiu":
             raise Error(
                 f'feature "{name}": its weights are {weights.dtype} of the shape '
@@ -116,16 +125,16 @@ def _pack_plain(values: Iterable[Any]) -> tuple[Any, list[int]] | None:
         for given in values:
             is_pair = type(given) is tuple and len(given) == 2
             arrays += given if is_pair else (given, _one_id_each(len(given)))
-        types, sizes = set(map(_DTYPE_OF, arrays)), list(map(len, arrays))
-        if types == _INT64:
+        forms, sizes = set(map(_FORM_OF, arrays)), list(map(len, arrays))
+        if forms == _FLAT_INT64:
             numbers = b"".join(arrays)
-        elif all(one.kind in "iu" for one in types):
+        elif all(dtype.kind in "iu" and axes == 1 for dtype, axes in forms):
             numbers = np.concatenate(arrays, dtype=np.int64).tobytes()
         else:
             return None
     except (AttributeError, TypeError, ValueError):
         return None
-    return (numbers, sizes) if len(numbers) == 8 * sum(sizes) else None
+    return numbers, sizes
 
 
 class Model:

@@ -38,7 +38,7 @@ static void read_changes(const sp_checkpoint_contents *contents, size_t table,
 {
     sp_table_changes changes;
     shardplan_error *error = NULL;
-    const bool ok = !sp_read_table_changes(&changes, file, contents, table, false, &error);
+    const bool ok = !sp_read_table_changes(&changes, file, contents, table, &error);
     check_outcome(ok, error);
     sp_checkpoint_tensor weights = contents->tensors[contents->first[table]];
     weights.rows = changes.count;

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static shardplan_error *error;
 static const shardplan_checkpoint_options changes_only = {.size = sizeof changes_only,
@@ -39,6 +41,7 @@ static void changes_keep_every_copy_equal_to_a_whole_save(void **state)
             load(follower, "changes");
             load(copy, "changes");
             apply(model, "changes");
+            assert_int_equal(remove("changes"), 0);
             if (round % 2 == 0)
                 continue;
             save(trainer, "whole");
@@ -53,7 +56,6 @@ static void changes_keep_every_copy_equal_to_a_whole_save(void **state)
         shardplan_runtime *all[] = {trainer, follower, copy, fresh};
         for (size_t i = 0; i < SP_COUNT(all); i++)
             shardplan_runtime_destroy(all[i]);
-        assert_int_equal(remove("changes"), 0);
     }
 }
 
@@ -210,6 +212,29 @@ static void damage_to_a_base_is_found_on_request(void **state)
                  "\"t0.weight\" does not match its checksum");
 }
 
+static void a_fork_does_not_wait_for_its_parents_threads(void **state)
+{
+    (void)state;
+    if (sp_testing_cuda())
+        skip();
+    shardplan_runtime_destroy(train_twice(0));
+    shardplan_model *model = open_model("base");
+    model->turns->readers[0].sides[model->side]++;
+    for (int is_applying = 0, outcome; is_applying < 2; is_applying++) {
+        const pid_t child = fork();
+        if (child == 0) {
+            alarm(60);
+            _exit(shardplan_model_apply(model, "first", NULL));
+        }
+        assert_int_equal(waitpid(child, &outcome, 0), child);
+        assert_true(WIFEXITED(outcome));
+        assert_int_equal(WEXITSTATUS(outcome), is_applying ? SHARDPLAN_INVALID : SHARDPLAN_OK);
+        (void)pthread_mutex_trylock(&model->turns->applying);
+        model->is_half_applied = true;
+    }
+    shardplan_model_close(model);
+}
+
 static size_t held_by(const shardplan_model *model)
 {
     size_t held = 0;
@@ -231,6 +256,7 @@ static void memory_stays_flat_over_a_thousand_files(void **state)
         train(trainer, (uint64_t)round % 4);
         save_changes(trainer, "changes");
         apply(model, "changes");
+        assert_int_equal(remove("changes"), 0);
         early = round == 20 ? held_by(model) : early;
     }
     assert_int_equal(held_by(model), early);
@@ -327,6 +353,7 @@ int main(void)
         SP_TEST_IN_FOLDER(changes_need_their_base),
         SP_TEST_IN_FOLDER(any_features_are_served_and_a_bad_request_fails_alone),
         SP_TEST_IN_FOLDER(damage_to_a_base_is_found_on_request),
+        SP_TEST_IN_FOLDER(a_fork_does_not_wait_for_its_parents_threads),
         SP_TEST_IN_FOLDER(memory_stays_flat_over_a_thousand_files),
         SP_TEST_IN_FOLDER(each_allocation_may_fail),
         SP_TEST_IN_FOLDER(stored_files_open_whole),

@@ -3,6 +3,7 @@
 
 from __future__ import annotations
 
+import json
 import random
 from pathlib import Path
 from typing import Any
@@ -124,6 +125,43 @@ class Changes(RunTest):
         run(*given("whole"), "--weights-only", "--save", "direct")
         self.assert_same("chained", "direct")
 
+    def test_a_base_is_what_its_trainer_made_of_the_file(self) -> None:
+        def refused_on(base: str, says: str = "does not follow") -> None:
+            self.assert_refused(says, *given(base, "changes"))
+
+        def train(*arguments: str) -> None:
+            run(*arguments, "--input", "train", "--save-changes", "changes", "--save", "whole")
+            run(*arguments, *given("changes"), "--save", "chained")
+            self.assert_same("chained", "whole")
+
+        for scale in (1, 2):
+            scaled = {
+                "a.weight": filled(56, 8, 2, dtype="F8_E4M3"),
+                "a.weight_scale": filled(scale, 1),
+            }
+            write_tensors(f"scaled{scale}", scaled)
+        train(*given("scaled1"))
+        refused_on("scaled2")
+
+        run(*given("weights"), "--save", "base")
+        edited = read_tensors("base") | {"a.weight": filled(1, 8, 2)}
+        write_tensors("edited", edited, commands.read_metadata("base"))
+        train(*given("edited"), "--no-verify")
+        refused_on("base")
+
+        for keys, says in (({"dtype": "bf16"}, "another dtype"), ({"ids": "hashed"}, "other rows")):
+            write_plan(table("a", **keys), optimizer=SGD)
+            train(*given("weights"))
+            write_plan("a", optimizer=SGD)
+            refused_on("weights", says)
+
+    def test_a_16_bit_table_takes_the_changes_of_its_floats(self) -> None:
+        run(*given("weights"), "--input", "train", "--save-changes", "changes", "--save", "whole")
+        write_plan(table("a", dtype="fp16"))
+        run(*given("weights", "changes"), "--save", "chained")
+        run(*given("weights", "changes", "whole"), "--save", "direct")
+        self.assert_same("chained", "direct")
+
     def test_refusals(self) -> None:
         run(*given("weights"), "--input", "train", "--save", "base")
         run(*given("base"), "--input", "train", "--save-changes", "first")
@@ -138,6 +176,10 @@ class Changes(RunTest):
             "both name new", *given("base"), "--save-changes", "new", "--save", "new"
         )
         self.assertIn("needs --weights", run("--input", "train", "--save-changes", "new", status=2))
+        listed = {"a.weight": "first", "x": "other"}
+        write_tensors("other", {"x": whole(1)})
+        Path("m.index.json").write_text(json.dumps({"weight_map": listed}), encoding="utf-8")
+        self.assert_refused("give that after the index", *given("base", "m.index.json"))
         damaged = bytearray(Path("first").read_bytes())
         for place in (-1, -20, -40):
             damaged[place] ^= 1

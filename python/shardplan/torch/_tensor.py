@@ -106,6 +106,14 @@ class TableTensor(torch.Tensor):
         self.pieces, self._ranks = list(pieces), lambda: ranks
         return self
 
+    @property
+    def data(self) -> torch.Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: torch.Tensor) -> None:
+        self.detach().copy_(value.detach())
+
     def full_tensor(self) -> torch.Tensor:
         """A copy of the whole table in host memory, on every rank. Every rank must call it."""
         result = torch.empty(self.shape, dtype=self.dtype, device="cpu")

@@ -72,17 +72,19 @@ class Serving(Case):
         served = shardplan.Model(self.folder / "base", verify=True)
         self.assertEqual(served.features, {"max": 6, "mean": 6, "none": 4, "sum": 6})
         self.assert_serves(served, outputs(modules(), "cpu"))
-        for _ in range(2):
+        for name in ("first", "second"):
             torch.stack([rows.sum() for rows in outputs(model).values()]).sum().backward()
             tables.optimizer.step()
-            tables.save(self.folder / "changes", changes_only=True)
-            served.apply(self.folder / "changes")
+            tables.save(self.folder / name, changes_only=True)
+            served.apply(self.folder / name)
             with torch.no_grad():
                 wanted = outputs(model)
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(self.assert_serves, [served] * 8, [wanted] * 8))
         with self.assertRaisesRegex(shardplan.Error, "already been applied"):
-            served.apply(self.folder / "changes")
+            served.apply(self.folder / "second")
+        with self.assertRaisesRegex(shardplan.Error, "first, which they follow"):
+            tables.save(self.folder / "first", changes_only=True)
 
     def test_changes_never_miss_what_pytorch_wrote(self) -> None:
         model, tables = self.saved()
@@ -90,6 +92,8 @@ class Serving(Case):
         dcp.save(model.state_dict(), checkpoint_id=elsewhere)
         writes: list[Callable[[], object]] = [
             lambda: weight.copy_(whole(weight) + 1),
+            lambda: weight.data.copy_(torch.ones(9, 6)),
+            lambda: setattr(weight, "data", torch.full((9, 6), 2.0)),
             lambda: dcp.load(
                 {"sum.weight": model.state_dict()["sum.weight"]}, checkpoint_id=elsewhere
             ),
@@ -100,7 +104,9 @@ class Serving(Case):
             with self.assertRaisesRegex(shardplan.Error, 'table "sum" has not been loaded whole'):
                 tables.save(self.folder / "changes", changes_only=True)
             tables.save(self.folder / "base")
-            tables.save(self.folder / "changes", changes_only=True)
+            tables.save(self.folder / "next", changes_only=True)
+        weight.data = torch.full((9, 6), 3.0)
+        close(whole(weight), torch.full((9, 6), 3.0))
 
     def test_every_form_of_a_request(self) -> None:
         self.saved()
@@ -118,6 +124,8 @@ class Serving(Case):
         got = served.lookup({"mean": [1], "sum": ([1, 3], [0, 2], [2, -1.0])})["sum"]
         close(torch.tensor(got[0]), 2 * weight[1] - weight[3])
         self.assertEqual(served.lookup({"none": ([], [0])})["none"].shape, (0, 4))
+        got = served.lookup({"sum": np.array([[1, 3], [4, 5]]), "max": np.zeros((2, 0), int)})
+        self.assertEqual([rows.shape for rows in got.values()], [(2, 6), (2, 6)])
         self.assertEqual(served.lookup({}), {})
 
     def test_a_bad_request_names_its_fault(self) -> None:
@@ -135,6 +143,9 @@ class Serving(Case):
             ({"sum": (IDS, OFFSETS, [1.0])}, "shaped as the ids"),
             ({"max": (IDS, OFFSETS, IDS)}, "its pooling is max"),
             ({"sum": [[1], [2, 3]]}, "no array"),
+            ({"sum": [np.array([4, 1, 2]), np.array([0, 2, 3])]}, "give a tuple"),
+            ({"sum": np.ones((2, 1, 1), int)}, r"shape \[2, 1, 1\]"),
+            ({"sum": (one, [0, 2], [[1], [1, 2]])}, "weights are no array"),
             ([1], "allowed: a dict"),
         ]
         for given, says in faults:
