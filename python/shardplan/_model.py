@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -17,6 +17,7 @@ from ._plan import Plan, PlanSource, read_draft
 
 Array = Any  # of NumPy's; its annotations differ between versions
 _REQUEST_BYTES = ffi.sizeof("shardplan_packed_request")
+_NUMBERS, _FLOATS = ffi.typeof("int64_t[]"), ffi.typeof("float[]")
 _FORM_OF, _FLAT_INT64 = operator.attrgetter("dtype", "ndim"), {(np.dtype(np.int64), 1)}
 _BAGS = "ids, (ids, offsets) or (ids, offsets, weights)"
 
@@ -28,14 +29,20 @@ class _Feature(NamedTuple):
     is_pooled: bool
 
 
+class _Outputs(NamedTuple):
+    floats: int
+    shape: tuple[int, ...] | None  # of all, where they are alike
+    parts: list[tuple[slice, tuple[int, int]]]
+
+
 class _Layout(NamedTuple):
     """What the names in a request settle. Its lists have an entry for each output."""
 
     names: list[str]
     features: Any
-    widths: list[int]
     sources: list[int] | None  # among the request's features; None where those are just these
-    rows: Callable[[list[int]], list[int]]  # from the sizes of the ids and offsets
+    pick: Callable[[list[int]], Any]  # of the sizes of ids and offsets, those that give the rows
+    outputs: Callable[[Any], _Outputs]  # from those
 
 
 def _lay_out(readers: Mapping[str, list[_Feature]], names: tuple[str, ...]) -> _Layout:
@@ -50,13 +57,21 @@ def _lay_out(readers: Mapping[str, list[_Feature]], names: tuple[str, ...]) -> _
         if feature.name == name or feature.name not in names
     ]
     sources = [source for source, _ in wanted]
-    places = [(2 * at + f.is_pooled, int(f.is_pooled)) for at, (_, f) in enumerate(wanted)]
+
+    @functools.lru_cache(maxsize=16)
+    def outputs(sizes: Sequence[int]) -> _Outputs:
+        shapes = [(max(size - f.is_pooled, 0), f.width) for size, (_, f) in zip(sizes, wanted)]
+        ends = [0, *itertools.accumulate(rows * width for rows, width in shapes)]
+        shape = (len(shapes), *shapes[0]) if len(set(shapes)) == 1 and ends[-1] else None
+        return _Outputs(ends[-1], shape, list(zip(map(slice, ends, ends[1:]), shapes)))
+
     return _Layout(
         [feature.name for _, feature in wanted],
         ffi.new("size_t[]", [feature.number for _, feature in wanted]),
-        [feature.width for _, feature in wanted],
         None if sources == list(range(len(names))) else sources,
-        lambda sizes: [sizes[place] - less for place, less in places],
+        # With one more, since of one index it would give no tuple.
+        operator.itemgetter(*(2 * at + f.is_pooled for at, (_, f) in enumerate(wanted)), 1),
+        outputs,
     )
 
 
@@ -79,7 +94,7 @@ def _whole_numbers(name: str, what: str, given: Any) -> Array:
 
 
 def _read_feature(name: str, given: object) -> tuple[Array, Array, Array | None]:
-    if isinstance(given, list) and len(given) in (2, 3) and getattr(given[0], "ndim", 0):
+    if isinstance(given, list) and len(given) in (2, 3) and getattr(given[0], "shape", False):
         raise Error(
             f'feature "{name}" has a list of arrays; give a tuple for (ids, offsets), or one array '
             "for [bags, length] ids"
@@ -190,30 +205,24 @@ class Model:
             raise Error(f"the request is a {type(features).__name__}; allowed: a dict of {_BAGS}")
         if not features:
             return {}
-        layout, weights = self._layout(tuple(features)), None
+        layout, weights = self._layout(tuple(features)), ffi.NULL
         packed = _pack_plain(features.values()) if layout.sources is None else None
         if packed is None:
             read = list(itertools.starmap(_read_feature, features.items()))
             read = [read[source] for source in layout.sources or range(len(read))]
             arrays = [array for ids, offsets, _ in read for array in (ids, offsets)]
             packed = np.concatenate(arrays), list(map(len, arrays))
-            given = [ffi.NULL if w is None else ffi.from_buffer("float[]", w) for *_, w in read]
+            given = [ffi.NULL if w is None else ffi.from_buffer(_FLOATS, w) for *_, w in read]
             weights = ffi.new("float *[]", given)
-        rows = layout.rows(packed[1])
-        ends = list(itertools.accumulate(map(operator.mul, rows, layout.widths)))
-        floats = np.empty(max(ends[-1], 1), np.float32)
-        # Named, as the struct does not keep them alive.
-        numbers, sizes = ffi.from_buffer("int64_t[]", packed[0]), ffi.new("int64_t[]", packed[1])
-        outputs = ffi.from_buffer("float[]", floats)
-        request = [_REQUEST_BYTES, len(rows), layout.features, numbers, sizes]
-        request += [weights or ffi.NULL, outputs]
+        outputs = layout.outputs(layout.pick(packed[1]))
+        floats = np.empty(outputs.shape or outputs.floats + 1, np.float32)
+        numbers, sizes = ffi.from_buffer(_NUMBERS, packed[0]), ffi.new(_NUMBERS, packed[1])
+        arguments = (numbers, sizes, weights, ffi.from_buffer(_FLOATS, floats))
+        request = (_REQUEST_BYTES, len(layout.names), layout.features, *arguments)
         call(self._library.shardplan_model_lookup_packed, self._handle, [request])
-        if ends[-1] and len(set(rows)) == len(set(layout.widths)) == 1:
-            return dict(zip(layout.names, floats.reshape(len(rows), rows[0], -1)))
-        return {
-            name: floats[end - count * width : end].reshape(count, width)
-            for name, end, count, width in zip(layout.names, ends, rows, layout.widths)
-        }
+        if outputs.shape:
+            return dict(zip(layout.names, floats))
+        return {n: floats[at].reshape(shape) for n, (at, shape) in zip(layout.names, outputs.parts)}
 
     def apply(self, path: str | os.PathLike[str]) -> None:
         """Takes the next file of changes, and holds its rows in memory.
