@@ -57,9 +57,9 @@ const sp_row_format sp_row_formats[] = {
     [SHARDPLAN_BF16] = {"bf16", "bfloat16", 16, 0, SHARDPLAN_TENSOR_BF16, 0x1.fep127,
                         "a number within 3.389e38 of 0, for bf16", encode_bf16, decode_bf16},
     [SHARDPLAN_INT8] = {"int8", NULL, 8, 8, SHARDPLAN_TENSOR_U8, 1.7e38,
-                        "a number within 1.7e38 of 0, for int8"},
+                        "a number within 1.7e38 of 0, for int8", NULL, NULL},
     [SHARDPLAN_INT4] = {"int4", NULL, 4, 4, SHARDPLAN_TENSOR_U8, 65504,
-                        "a number from -65504 to 65504, for int4"},
+                        "a number from -65504 to 65504, for int4", NULL, NULL},
 };
 const int sp_row_format_count = SP_COUNT(sp_row_formats);
 

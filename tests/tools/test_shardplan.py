@@ -36,6 +36,18 @@ class Shardplan(commands.CommandTest):
         self.assertEqual({name: Path(name).read_text(encoding="utf-8") for name in files}, files)
         run("shardplan", "resolve", "in/plan.json", "-o", "in/plan.json")
 
+    def test_quantizing_is_a_remedy_only_for_tables_that_do_not_change(self) -> None:
+        def refusal(**keys: object) -> str:
+            table = {"name": "a", "num_embeddings": 2**20, "embedding_dim": 64} | keys
+            topology = {"world_size": 1, "memory_per_rank": "60MiB"}
+            plan = json.dumps({"version": 1, "topology": topology, "tables": [table]})
+            return run("shardplan", "validate", "-", stdin=plan, status=1).stderr
+
+        self.assertRegex(refusal(), r"int8 for .* \(saves 184.00 MiB\); .*int4 .*saves 220.00 MiB")
+        self.assertIn("int4 for the tables that only look up (saves 36.00", refusal(dtype="int8"))
+        self.assertNotIn("int8", refusal(max_norm=1))
+        self.assertNotIn("int8", refusal(optimizer={"type": "sgd"}))
+
     def test_wrong_usage_is_status_2(self) -> None:
         for line, words in [
             ("", "a command is missing"),
