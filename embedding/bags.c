@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 sp_rank_text sp_on_rank(int rank)
 {
@@ -69,28 +70,28 @@ void sp_check_input(const sp_caller *caller, size_t feature, const shardplan_inp
                          shardplan_pooling_name(pooling));
 }
 
-sp_feature_job sp_job_of(const sp_table *table, const shardplan_input *input)
+void sp_set_job(sp_feature_job *job, const sp_table *table, const shardplan_input *input)
 {
     const bool has_raw_ids = table->ids != SHARDPLAN_IDS_ROWS;
     sp_bag_form form = input->offsets ? SP_BY_OFFSETS : SP_BY_LENGTHS;
     if (!input->offsets && !input->lengths)
         form = SP_BY_FIXED_LENGTH;
-    return (sp_feature_job){.ids = input->ids,
-                            .bounds = input->offsets ? input->offsets : input->lengths,
-                            .weights = input->weights,
-                            .capacity = input->id_count,
-                            .bag_length = SP_MAX(input->bag_length, 1),
-                            .bags = (uint32_t)input->bags,
-                            .form = form,
-                            .wide_ids = input->id_type == SHARDPLAN_INT64,
-                            .wide_bounds = input->offset_type == SHARDPLAN_INT64,
-                            .rows = table->rows,
-                            .padding = has_raw_ids && table->has_padding ? table->rows
-                                                                         : sp_padding_row(table),
-                            .padding_id = table->padding_id,
-                            .has_raw_ids = has_raw_ids,
-                            .unpooled = table->pooling == SHARDPLAN_POOL_NONE,
-                            .bands = 1};
+    memset(job, 0, sizeof *job);
+    job->ids = input->ids;
+    job->bounds = input->offsets ? input->offsets : input->lengths;
+    job->weights = input->weights;
+    job->capacity = input->id_count;
+    job->bag_length = SP_MAX(input->bag_length, 1);
+    job->bags = (uint32_t)input->bags;
+    job->form = form;
+    job->wide_ids = input->id_type == SHARDPLAN_INT64;
+    job->wide_bounds = input->offset_type == SHARDPLAN_INT64;
+    job->rows = table->rows;
+    job->padding = has_raw_ids && table->has_padding ? table->rows : sp_padding_row(table);
+    job->padding_id = table->padding_id;
+    job->has_raw_ids = has_raw_ids;
+    job->unpooled = table->pooling == SHARDPLAN_POOL_NONE;
+    job->bands = 1;
 }
 
 /* The bag that holds ids[place]. The bounds are valid, but may lie on a device. */

@@ -33,8 +33,8 @@ bool sp_read_input(const shardplan_inputs *theirs, size_t index, shardplan_input
 /* All that can be known without reading its arrays. */
 void sp_check_input(const sp_caller *caller, size_t feature, const shardplan_input *input,
                     shardplan_error **error);
-/* For one list. */
-sp_feature_job sp_job_of(const sp_table *table, const shardplan_input *input);
+/* For one list. In place, and with its padding cleared, as a GPU knows a job by its bytes. */
+void sp_set_job(sp_feature_job *job, const sp_table *table, const shardplan_input *input);
 /* Words job->checked.fault, of input `index`. */
 void sp_report_bad_bags(const sp_caller *caller, size_t feature, const sp_feature_job *job,
                         const shardplan_inputs *theirs, size_t index, shardplan_error **error);

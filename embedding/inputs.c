@@ -58,12 +58,11 @@ static void check_no_wait(const sp_context *step, size_t f, const shardplan_inpu
 }
 
 /* As yet for the spare list behind all others, which goes nowhere. */
-static sp_feature_job job_of(const sp_layout *layout, const sp_table *table,
-                             const shardplan_input *input)
+static void set_job(sp_feature_job *job, const sp_layout *layout, const sp_table *table,
+                    const shardplan_input *input)
 {
-    sp_feature_job job = sp_job_of(table, input);
-    job.first_band = (uint32_t)layout->lists;
-    return job;
+    sp_set_job(job, table, input);
+    job->first_band = (uint32_t)layout->lists;
 }
 
 static void aim_at_owners(sp_feature_job *job, const sp_feature_layout *feature)
@@ -88,7 +87,7 @@ static void read_inputs(sp_inputs *inputs, const shardplan_inputs *theirs, shard
             check_no_wait(step, f, &input, error);
         inputs->is_absent[f] = input.absent;
         const sp_feature_layout *feature = &step->layout->features[f];
-        inputs->features[f] = job_of(step->layout, feature->table->table, &input);
+        set_job(&inputs->features[f], step->layout, feature->table->table, &input);
         if (!feature->distinct)
             aim_at_owners(&inputs->features[f], feature);
         if (!*error)
@@ -182,7 +181,7 @@ static void ask_for_distinct_ids(sp_inputs *inputs, size_t f)
                                    .offset_type = SHARDPLAN_INT32,
                                    .bags = count > 0};
     uint32_t *offsets = routed->offsets;
-    *routed = job_of(inputs->step->layout, feature->table->table, &input);
+    set_job(routed, inputs->step->layout, feature->table->table, &input);
     routed->offsets = offsets;
     routed->unpooled = true;
     aim_at_owners(routed, feature);

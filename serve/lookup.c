@@ -91,7 +91,7 @@ static bool read_inputs(request *r)
             sp_check_input(&r->caller, feature_of(r, i), &input, &r->faults);
         if (r->faults)
             return false;
-        r->jobs[i] = sp_job_of(table_of(r, i)->table, &input);
+        sp_set_job(&r->jobs[i], table_of(r, i)->table, &input);
         r->jobs[i].room = ids_in_bags(&r->jobs[i]);
     }
     return true;
